@@ -1,0 +1,95 @@
+"""Continual learning and continual meta-learning in JAX.
+
+Names are imported on first use, so that the command line answers before JAX has loaded.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from cljax import (
+        adaptation,
+        bounds,
+        buffers,
+        crp,
+        data,
+        gaussian,
+        losses,
+        metrics,
+        networks,
+        risk,
+    )
+    from cljax.checks import InputError
+    from cljax.methods.episodic.maml import maml
+    from cljax.methods.episodic.vcbml import vcbml
+    from cljax.methods.stream.agem import agem
+    from cljax.methods.stream.cls_er import cls_er
+    from cljax.methods.stream.der import der, derpp
+    from cljax.methods.stream.er import er
+    from cljax.methods.stream.er_ace import er_ace
+    from cljax.methods.stream.ewc import ewc
+    from cljax.methods.stream.gss import gss
+    from cljax.methods.stream.hal import hal
+    from cljax.methods.stream.quantile import quantile
+    from cljax.methods.stream.sgd import sgd
+    from cljax.methods.stream.si import si
+    from cljax.running import NonFiniteLoss, Result, run
+    from cljax.types import Batch, Episode, Learner, Mode, Model, Prediction, State
+
+__all__ = [
+    "Batch",
+    "Episode",
+    "InputError",
+    "Learner",
+    "Mode",
+    "Model",
+    "NonFiniteLoss",
+    "Prediction",
+    "Result",
+    "State",
+    "adaptation",
+    "agem",
+    "bounds",
+    "buffers",
+    "cls_er",
+    "crp",
+    "data",
+    "der",
+    "derpp",
+    "er",
+    "er_ace",
+    "ewc",
+    "gaussian",
+    "gss",
+    "hal",
+    "losses",
+    "maml",
+    "metrics",
+    "networks",
+    "quantile",
+    "risk",
+    "run",
+    "sgd",
+    "si",
+    "vcbml",
+]
+
+_HOMES = {"InputError": "checks", "NonFiniteLoss": "running", "Result": "running", "run": "running"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'cljax' has no attribute {name!r}")
+    from cljax.methods.registry import METHODS
+
+    if method := METHODS.get(name.replace("_", "-")):
+        return method.load()
+    if name in _HOMES or name[0].isupper():
+        return getattr(importlib.import_module(f"cljax.{_HOMES.get(name, 'types')}"), name)
+    return importlib.import_module(f"cljax.{name}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,117 @@
+"""Inner loops: a few differentiable gradient steps from a starting point."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from cljax.types import Array, Key, Scalar, Tree
+
+if TYPE_CHECKING:  # Point adaptation should not pay for importing distrax.
+    from cljax.gaussian import Gaussian
+
+__all__ = ["adapt", "adapt_variational"]
+
+_jit = functools.partial(
+    jax.jit, static_argnums=1, static_argnames=("steps", "first_order", "remat")
+)
+
+
+@_jit
+def adapt(
+    key: Key,
+    loss: Callable[..., Array],
+    params: Tree,
+    *data: Tree,
+    rate: Scalar,
+    steps: int,
+    first_order: bool = False,
+    remat: bool = False,
+) -> Tree:
+    """MAML's inner loop (Finn et al., 2017): `steps` steps of gradient descent.
+
+    >>> half_square = lambda key, w: w**2 / 2
+    >>> key = jax.random.key(0)
+    >>> meta_loss = lambda w: half_square(key, adapt(key, half_square, w, rate=0.1, steps=1))
+    >>> round(float(jax.grad(meta_loss)(1.0)), 2)
+    0.81
+
+    Args:
+        loss: (key, params, *data) -> a scalar. Each new function compiles afresh, so pass what
+            changes between calls as `data`.
+        rate: The step size.
+        first_order: Treat the gradients as constants when differentiating the result.
+        remat: Recompute each step in the backward pass, so that memory holds the activations of
+            one step, whatever their number.
+    """
+
+    def descend(key: Key, params: Tree) -> Tree:
+        gradient = _gradient(key, loss, params, data, first_order)
+        return jax.tree.map(lambda p, g: p - rate * g, params, gradient)
+
+    return _iterate(key, descend, params, steps, remat)
+
+
+@_jit
+def adapt_variational(
+    key: Key,
+    expected_loss: Callable[..., Array],
+    start: "Gaussian",
+    *data: Tree,
+    rate: Scalar,
+    kl_weight: Scalar,
+    steps: int,
+    first_order: bool = False,
+    remat: bool = False,
+) -> "Gaussian":
+    """VC-BML's inner loop (eq. 15): descends expected_loss + kl_weight * KL(q || start).
+
+    The KL pulls a mean back by rate * kl_weight / variance of its displacement, which diverges
+    once that passes 2. The pull is capped at 1: it can undo a displacement, never overshoot.
+
+    Args:
+        expected_loss: (key, q, *data) -> an estimate of the loss under the Gaussian q.
+        start: Both the starting point and the prior. Other arguments are as in `adapt`.
+    """
+    chex.assert_trees_all_equal_shapes(start.mean, start.log_variance)
+    pull = rate * kl_weight
+
+    def mean_step(m: Array, g: Array, m0: Array, v0: Array) -> Array:
+        return m - rate * g - pull / jnp.maximum(jnp.exp(v0), pull + 1e-12) * (m - m0)
+
+    def variance_step(v: Array, g: Array, v0: Array) -> Array:
+        return v - rate * g - pull * jnp.expm1(v - v0) / 2
+
+    def descend(key: Key, q: "Gaussian") -> "Gaussian":
+        g = _gradient(key, expected_loss, q, data, first_order)
+        m0, v0 = start.mean, start.log_variance
+        return replace(
+            q,
+            mean=jax.tree.map(mean_step, q.mean, g.mean, m0, v0),
+            log_variance=jax.tree.map(variance_step, q.log_variance, g.log_variance, v0),
+        )
+
+    return _iterate(key, descend, start, steps, remat)
+
+
+def _gradient(
+    key: Key, loss: Callable[..., Array], point: Tree, data: Tree, first_order: bool
+) -> Tree:
+    if first_order:
+        point, data = jax.lax.stop_gradient((point, data))
+    return jax.grad(loss, argnums=1)(key, point, *data)
+
+
+def _iterate(
+    key: Key, descend: Callable[[Key, Tree], Tree], start: Tree, steps: int, remat: bool
+) -> Tree:
+    chex.assert_scalar_non_negative(steps)
+    keys = jax.random.split(key, steps)
+    if steps == 1:  # A scan of one step would only cost time to trace.
+        return (jax.checkpoint(descend) if remat else descend)(keys[0], start)
+    step = jax.checkpoint(descend, prevent_cse=False) if remat else descend
+    return jax.lax.scan(lambda point, key: (step(key, point), None), start, keys)[0]

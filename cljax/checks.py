@@ -1,0 +1,83 @@
+"""Named ranges for settings, shared by the Python API and the command line.
+
+A factory annotates each setting with one of the aliases below. `checked` enforces them on a
+call, and the command line reads the same annotations. This module does not import JAX.
+"""
+
+import functools
+import inspect
+import math
+import numbers
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class InputError(ValueError):
+    """Bad settings or data. The message names the cause and, where there is one, the remedy."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The type of a setting, and the values that it may take."""
+
+    kind: type
+    wanted: str
+    holds: Callable[[Any], bool]
+
+    def check(self, name: str, value: Any) -> None:
+        kinds: dict[type, type] = {int: numbers.Integral, float: numbers.Real}
+        if not (isinstance(value, kinds.get(self.kind, self.kind)) and self.holds(value)):
+            raise InputError(f"{name} must be {self.wanted}, not {value!r}")
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A setting that the command line offers as a flag."""
+
+    rule: Rule
+    default: Any
+    help: str
+
+
+def one_of(*choices: str) -> Rule:
+    return Rule(str, "one of " + ", ".join(choices), lambda v: v in choices)
+
+
+Count = Annotated[int, Rule(int, "a whole number of at least 1", lambda v: v >= 1)]
+Natural = Annotated[int, Rule(int, "a whole number of at least 0", lambda v: v >= 0)]
+Seed = Annotated[int, Rule(int, "a whole number from 0 to 4294967295", lambda v: 0 <= v < 2**32)]
+Real = Annotated[Any, Rule(float, "a finite number", math.isfinite)]
+Positive = Annotated[Any, Rule(float, "a number above 0", lambda v: 0 < v < math.inf)]
+Weight = Annotated[Any, Rule(float, "a number of at least 0", lambda v: 0 <= v < math.inf)]
+Fraction = Annotated[Any, Rule(float, "a number from 0 to 1", lambda v: 0 <= v <= 1)]
+Probability = Annotated[Any, Rule(float, "a number above 0 and below 1", lambda v: 0 < v < 1)]
+
+
+def rule_of(annotation: Any) -> Rule | None:
+    """The rule that an annotation states, if it states one."""
+    if annotation is bool:
+        return Rule(bool, "true or false", lambda _: True)
+    if typing.get_origin(annotation) is Literal:
+        return one_of(*typing.get_args(annotation))
+    return next((r for r in getattr(annotation, "__metadata__", ()) if isinstance(r, Rule)), None)
+
+
+def checked(function: Callable[P, R]) -> Callable[P, R]:
+    """Checks keyword arguments against their annotations. Float settings may be arrays."""
+    parameters = inspect.signature(function).parameters
+
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+        for name, value in kwargs.items():
+            rule = rule_of(parameters[name].annotation) if name in parameters else None
+            is_array = hasattr(value, "shape") and not isinstance(value, numbers.Number)
+            if rule and not (rule.kind is float and is_array):
+                rule.check(name, value)
+        return function(*args, **kwargs)
+
+    return wrapper

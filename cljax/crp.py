@@ -1,0 +1,203 @@
+"""The Chinese restaurant process and its dynamic Gaussian mixture (Zhang et al., 2021).
+
+Equation numbers are the paper's. The process is truncated at K components, so there are K - 1
+sticks and the last component takes what is left.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import chex
+import distrax
+import jax
+import jax.numpy as jnp
+
+from cljax import gaussian, trees
+from cljax.gaussian import Gaussian
+from cljax.losses import FLOOR
+from cljax.types import Array, Key, Scalar, Tree, record
+
+__all__ = [
+    "Draw",
+    "Elbo",
+    "Mixture",
+    "elbo",
+    "expected_log_weights",
+    "generate",
+    "mixture",
+    "open_component",
+    "posterior_to_prior",
+    "predictive",
+    "responsibilities",
+    "stick_posterior",
+    "stick_weights",
+]
+
+
+@record
+class Mixture:
+    """K Gaussian components over meta-parameters, which open from the front.
+
+    Attributes:
+        posterior: q(theta_k): each leaf is [K, ...].
+        prior: p(theta_k | earlier data), likewise.
+        counts: The summed responsibilities n_k [K].
+        is_open: Whether each component is in use [K].
+    """
+
+    posterior: Gaussian
+    prior: Gaussian
+    counts: Array
+    is_open: Array
+
+
+@record
+class Draw:
+    """One pass through the generative process: pi [K], z [], theta, phi and the data."""
+
+    weights: Array
+    component: Array
+    meta_params: Tree
+    params: Tree
+    data: Tree
+
+
+@record
+class Elbo:
+    """The five terms of eq. 12 for one episode, each as a scalar."""
+
+    log_likelihood: Array
+    kl_phi: Array
+    kl_theta: Array
+    kl_assignment: Array
+    kl_sticks: Array
+
+    def total(self, nu: Scalar = 1.0) -> Array:
+        """The bound, with the meta-parameters' KL weighted by `nu`."""
+        penalty = self.kl_phi + nu * self.kl_theta + self.kl_assignment + self.kl_sticks
+        return self.log_likelihood - penalty
+
+
+def mixture(posterior: Gaussian, prior: Gaussian, *, capacity: int) -> Mixture:
+    """A mixture with room for `capacity` components, of which the first is open."""
+    chex.assert_scalar_positive(capacity)
+    posterior, prior = jax.tree.map(lambda x: jnp.stack([x] * capacity), (posterior, prior))
+    return Mixture(
+        posterior=posterior,
+        prior=prior,
+        counts=jnp.zeros(capacity),
+        is_open=jnp.arange(capacity) == 0,
+    )
+
+
+def open_component(mix: Mixture, posterior: Gaussian, prior: Gaussian) -> tuple[Mixture, Array]:
+    """Opens the first closed component. Returns the mixture, and whether there was room."""
+    slot, room = jnp.argmin(mix.is_open), ~mix.is_open.all()
+    new = Mixture(posterior=posterior, prior=prior, counts=jnp.zeros(()), is_open=jnp.array(True))
+    return trees.where(room, trees.put(mix, slot, new), mix), room
+
+
+def posterior_to_prior(mix: Mixture) -> Mixture:
+    """Makes each component's posterior its prior for the data to come (eq. 14)."""
+    return replace(mix, prior=mix.posterior)
+
+
+def predictive(counts: Array, concentration: Scalar) -> Array:
+    """Eq. 4: the chance of joining each of K clusters and, last, a new one [K + 1].
+
+    >>> predictive(jnp.array([2.0, 1.0]), 1.0).tolist()
+    [0.5, 0.25, 0.25]
+    """
+    chex.assert_rank(counts, 1)
+    return jnp.append(counts, concentration) / (counts.sum() + concentration)
+
+
+def stick_weights(sticks: Array) -> Array:
+    """Eq. 6: the weights [K] from the fractions [K - 1] broken off in turn."""
+    chex.assert_rank(sticks, 1)
+    return jnp.append(sticks, 1) * jnp.append(1, jnp.cumprod(1 - sticks))
+
+
+def stick_posterior(counts: Array, concentration: Scalar) -> Array:
+    """The Beta parameters gamma [K - 1, 2]: 1 + n_k, and alpha + the counts after k."""
+    chex.assert_rank(counts, 1)
+    later = jnp.cumsum(counts[::-1])[::-1][1:]
+    return jnp.stack([1 + counts[:-1], concentration + later], axis=1)
+
+
+def expected_log_weights(gamma: Array) -> Array:
+    """E[log pi_k] [K] under Beta sticks with parameters `gamma` [K - 1, 2]."""
+    chex.assert_shape(gamma, (None, 2))
+    logs = jax.lax.digamma(gamma) - jax.lax.digamma(gamma.sum(1, keepdims=True))
+    return jnp.append(logs[:, 0], 0) + jnp.append(0, jnp.cumsum(logs[:, 1]))
+
+
+def responsibilities(gamma: Array, evidence: Array, is_open: Array) -> Array:
+    """The q(z) [K] that maximises eq. 12 for one episode. A closed component gets exactly 0.
+
+    Args:
+        gamma: The sticks' Beta parameters [K - 1, 2].
+        evidence: E[log p(D | phi)] - KL_phi - nu KL_theta for each component [K]. (Eq. 13 as
+            printed leaves out the likelihood.)
+        is_open: The components that may take a share [K].
+    """
+    chex.assert_shape([evidence, is_open], (len(gamma) + 1,))
+    return jax.nn.softmax(expected_log_weights(gamma) + evidence, where=is_open)
+
+
+def elbo(
+    mix: Mixture,
+    adapted: Gaussian,
+    log_likelihood: Array,
+    eta: Array,
+    *,
+    gamma: Array,
+    concentration: Scalar,
+) -> Elbo:
+    """Eq. 12, term by term. As in the authors' code, p(phi | theta_k) is q(theta_k) itself.
+
+    Args:
+        adapted: q(phi) after adapting each component: each leaf is [K, ...].
+        log_likelihood: E[log p(D | phi)] under each of those [K].
+        eta: The responsibilities q(z) [K].
+        gamma: The sticks' Beta parameters [K - 1, 2].
+        concentration: The CRP's alpha.
+    """
+    chex.assert_equal_shape([log_likelihood, eta, mix.counts])
+    log_eta = jnp.where(eta > 0, jnp.log(jnp.where(eta > 0, eta, 1)), FLOOR)
+    entropy = distrax.Categorical(logits=log_eta).entropy()
+    ones = jnp.ones(len(gamma))
+    sticks = distrax.Beta(gamma[:, 0], gamma[:, 1])
+    return Elbo(
+        log_likelihood=eta @ log_likelihood,
+        kl_phi=eta @ jax.vmap(gaussian.kl)(adapted, mix.posterior),
+        kl_theta=eta @ jax.vmap(gaussian.kl)(mix.posterior, mix.prior),
+        kl_assignment=-entropy - eta @ expected_log_weights(gamma),
+        kl_sticks=sticks.kl_divergence(distrax.Beta(ones, concentration * ones)).sum(),
+    )
+
+
+def generate(
+    key: Key,
+    components: Gaussian,
+    emit: Callable[[Key, Tree], Tree],
+    *,
+    concentration: Scalar,
+    episode_log_variance: Scalar,
+) -> Draw:
+    """Samples eqs. 5 to 10: sticks, a component, theta, phi, then data.
+
+    Args:
+        components: The K Gaussians over theta: each leaf is [K, ...].
+        emit: (key, phi) -> a sample of p(D | phi).
+        concentration: The CRP's alpha.
+        episode_log_variance: The log-variance of phi around theta.
+    """
+    keys = jax.random.split(key, 5)
+    ones = jnp.ones(trees.length(components) - 1)
+    weights = stick_weights(distrax.Beta(ones, concentration * ones).sample(seed=keys[0]))
+    component = distrax.Categorical(probs=weights).sample(seed=keys[1])
+    theta = gaussian.sample(keys[2], trees.take(components, component))
+    phi = gaussian.sample(keys[3], gaussian.around(theta, episode_log_variance))
+    data = emit(keys[4], phi)
+    return Draw(weights=weights, component=component, meta_params=theta, params=phi, data=data)

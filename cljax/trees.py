@@ -1,0 +1,107 @@
+"""Arithmetic on pytrees, and loops over their leading axis."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from cljax.types import Array, Key, Tree
+
+
+def take(tree: Tree, index: Array | int | slice) -> Tree:
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def put(tree: Tree, index: Array | int, value: Tree) -> Tree:
+    return jax.tree.map(lambda leaf, new: leaf.at[index].set(new), tree, value)
+
+
+def concatenate(*trees: Tree) -> Tree:
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *trees)
+
+
+def where(condition: Array, chosen: Tree, otherwise: Tree) -> Tree:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
+
+
+def total(tree: Tree) -> Array:
+    return sum((jnp.sum(leaf) for leaf in jax.tree.leaves(tree)), jnp.zeros(()))
+
+
+def dot(a: Tree, b: Tree) -> Array:
+    return total(jax.tree.map(jnp.multiply, a, b))
+
+
+def zeros_like(tree: Tree) -> Tree:
+    return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), tree)
+
+
+def length(tree: Tree) -> int:
+    return jax.tree.leaves(tree)[0].shape[0]
+
+
+def keys_for(key: Key, count: int) -> Key:
+    """One key an item. Item i's key does not depend on `count`, so padding changes nothing."""
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(count))
+
+
+def prefers_loops() -> bool:
+    """Whether a loop beats `vmap`: on a CPU it does, and it lets `cond` skip work."""
+    return jax.default_backend() == "cpu"
+
+
+def sum_over(function: Callable[[Tree], Tree], items: Tree, chunk_size: int) -> Tree:
+    """Sums `function` over the leading axis of `items`, `chunk_size` items at a time.
+
+    Memory is that of one chunk. A `chunk_size` of 0 means one item on a CPU, and all elsewhere.
+    """
+    count = length(items)
+    size = min(chunk_size or (1 if prefers_loops() else count), count)
+    rounds = -(-count // size)
+
+    def in_rounds(leaf: Array) -> Array:
+        # The chunk is the major axis, so that an axis spread over devices stays spread.
+        if rounds * size > count:
+            leaf = leaf[jnp.arange(rounds * size) % count]
+        return leaf.reshape(size, rounds, *leaf.shape[1:]).swapaxes(0, 1)
+
+    @jax.jit  # So that `eval_shape` and `scan` share one trace.
+    def chunk_sum(chunk: Tree, real: Array) -> Tree:
+        if size == 1:
+            return function(take(chunk, 0))
+        values = jax.vmap(function)(chunk)
+        values = jax.vmap(lambda r, v: where(r, v, zeros_like(v)))(real, values)
+        return jax.tree.map(lambda leaf: leaf.sum(0), values)
+
+    real = (jnp.arange(rounds * size) < count).reshape(size, rounds).T
+    chunks = jax.tree.map(in_rounds, items), real
+    if rounds == 1:
+        return chunk_sum(*take(chunks, 0))
+    zero = zeros_like(jax.eval_shape(chunk_sum, *take(chunks, 0)))
+    return jax.lax.scan(
+        lambda so_far, chunk: (jax.tree.map(jnp.add, so_far, chunk_sum(*chunk)), None), zero, chunks
+    )[0]
+
+
+def map_over(
+    function: Callable[[Tree], Tree], items: Tree, *, vectorize: bool, active: Array | None = None
+) -> Tree:
+    """Maps `function` over a leading axis, by `vmap` or by a loop.
+
+    Items that are not `active` give zeros, and the loop does no work for them.
+    """
+    function = jax.jit(function)
+
+    def one(item: Tree, on: Array | None) -> Tree:
+        if on is None:
+            return function(item)
+        zero = zeros_like(jax.eval_shape(function, item))
+        if vectorize:
+            return where(on, function(item), zero)
+        return jax.lax.cond(on, function, lambda _: zero, item)
+
+    if length(items) == 1:
+        return jax.tree.map(lambda leaf: leaf[None], one(*take((items, active), 0)))
+    if vectorize:
+        return jax.vmap(one)(items, active)
+    return jax.lax.map(lambda pair: one(*pair), (items, active))

@@ -1,0 +1,166 @@
+"""The records that every part of cljax shares."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+
+Array: TypeAlias = jax.Array
+Key: TypeAlias = jax.Array
+Scalar: TypeAlias = float | jax.Array
+Tree: TypeAlias = Any
+Info: TypeAlias = dict[str, Array]
+Loss: TypeAlias = Callable[[Array, Array], Array]
+"""(outputs [N, ...], targets [N, ...]) -> the loss of each example [N]."""
+
+T = TypeVar("T")
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def record(cls: type[T]) -> type[T]:
+    """Makes a class a frozen, keyword-only dataclass and a pytree."""
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, kw_only=True)(cls))
+
+
+@record
+class Batch:
+    """N examples.
+
+    Attributes:
+        x: Inputs [N, ...]. Models read uint8 as 0 to 1.
+        y: Targets [N, ...].
+        mask: Booleans [N], false for padding.
+    """
+
+    x: Any
+    y: Any
+    mask: Any
+
+
+@record
+class Episode:
+    """One few-shot problem. A meta-batch has a leading axis on every leaf."""
+
+    support: Batch
+    query: Batch
+
+
+@record
+class Prediction:
+    """What each of C components predicts for N inputs. Most learners have one component.
+
+    Attributes:
+        outputs: Logits, or regression outputs [C, N, D].
+        weights: The components' weights, which sum to 1 [C].
+    """
+
+    outputs: Array
+    weights: Array
+
+    def probabilities(self) -> Array:
+        """The predictive distribution over classes [N, D]."""
+        return jnp.einsum("c,cnd->nd", self.weights, jax.nn.softmax(self.outputs))
+
+
+@record
+class State:
+    """All that a learner knows. Its structure, shapes and dtypes never change.
+
+    Attributes:
+        params: What the optimiser trains.
+        model_state: The network's other variables, such as running statistics.
+        opt_state: The optimiser's state.
+        memory: The replay buffer, if the method has one.
+        extras: Whatever else the method keeps.
+    """
+
+    params: Tree
+    model_state: Tree
+    opt_state: Tree
+    memory: Any = None
+    extras: Any = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Mode:
+    """How a network runs.
+
+    Attributes:
+        stochastic: Whether dropout and augmentation are on.
+        statistics: What batch norm uses. "batch" means the rows that `mask` selects, so the
+            support set's statistics are those of support and queries joined, with only the
+            support set unmasked.
+    """
+
+    stochastic: bool
+    statistics: Literal["batch", "running"]
+
+
+TRAIN = Mode(stochastic=True, statistics="batch")
+EVALUATE = Mode(stochastic=False, statistics="running")
+
+
+class Apply(Protocol):
+    def __call__(
+        self,
+        key: Key,
+        params: Tree,
+        model_state: Tree,
+        x: Array,
+        *,
+        mode: Mode,
+        mask: Array | None = None,
+    ) -> tuple[Array, Tree]: ...
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Model:
+    """All that a method knows of a network.
+
+    Attributes:
+        init: (key, x) -> (params, model_state).
+        apply: (key, params, model_state, x, *, mode, mask) -> (outputs, model_state).
+        features: Like `apply`, but gives the input of the last layer. Optional.
+        head: The path of the last layer in `params`. Optional.
+    """
+
+    init: Callable[[Key, Array], tuple[Tree, Tree]]
+    apply: Apply
+    features: Apply | None = None
+    head: tuple[str, ...] | None = None
+
+
+class Predict(Protocol):
+    def __call__(
+        self, key: Key, state: State, x: Array, *, support: Batch | None = None
+    ) -> Prediction: ...
+
+
+def no_hook(key: Key, state: State, data: Tree) -> tuple[State, Info]:
+    """The hook of a learner that ignores stage boundaries."""
+    return state, {}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Learner:
+    """A method, as pure functions. `data` is a `Batch`, or a meta-batch of `Episode`s.
+
+    Attributes:
+        init: (key, data) -> state.
+        step: (key, state, data) -> (state, info). `info` holds at least "loss".
+        predict: (key, state, x, *, support=None) -> Prediction.
+        begin_stage: (key, state, sample) -> (state, info), before a stage's first step. `sample`
+            is some of the stage's `data`, stacked on a new leading axis.
+        end_stage: The same, after the stage's last step.
+        hook_size: How many examples or episodes the hooks want. `sample` has the fewest steps'
+            data that hold so many, or the whole stage if it is shorter.
+    """
+
+    init: Callable[[Key, Any], State]
+    step: Callable[[Key, State, Any], tuple[State, Info]]
+    predict: Predict
+    begin_stage: Callable[[Key, State, Any], tuple[State, Info]] = no_hook
+    end_stage: Callable[[Key, State, Any], tuple[State, Info]] = no_hook
+    hook_size: int = 1

@@ -1,0 +1,22 @@
+import os
+import tempfile
+
+# Compiling, not running, is what these tests spend their time on.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+_CACHE = tempfile.TemporaryDirectory()
+os.environ["XDG_CACHE_HOME"] = _CACHE.name
+os.environ.setdefault("MPLCONFIGDIR", os.path.join(tempfile.gettempdir(), "cljax-matplotlib"))
+
+import hypothesis  # noqa: E402
+import pytest  # noqa: E402
+
+hypothesis.settings.register_profile("quick", deadline=None, derandomize=True, max_examples=25)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    if not os.environ.get("CLJAX_DATA"):
+        pytest.skip("set CLJAX_DATA to run the tests on real data")
+    return os.environ["CLJAX_DATA"]
