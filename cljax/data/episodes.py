@@ -1,0 +1,102 @@
+"""Streams of few-shot episodes."""
+
+import zlib
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from cljax.checks import Count, InputError, Natural, checked
+from cljax.data.datasets import Dataset, Domain
+from cljax.data.scenarios import whole
+from cljax.data.streams import Catalogue, Feed, Stream
+from cljax.types import Batch, Episode
+
+
+@checked
+def episode_stream(
+    domains: Sequence[Dataset | Domain],
+    *,
+    episodes: Count,
+    seed: Natural = 0,
+    ways: Count = 5,
+    shots: Count = 5,
+    queries: Count = 5,
+    meta_batch: Count = 4,
+    test_episodes: Count = 100,
+    test_queries: Count = 15,
+    test_split: Literal["val", "test"] = "test",
+) -> Stream:
+    """One stage of episodes for each domain, in order. A domain may come twice.
+
+    Test episodes depend on the domain's name, and not on `seed`, so every run meets the same ones.
+
+    Args:
+        episodes: The training episodes in a stage.
+        ways: The classes in an episode. They take their labels at random.
+        shots: The support examples of each class.
+        queries: The queries of each class in training; `test_queries` is that in testing.
+        meta_batch: The episodes in a step. A short last step is masked.
+        test_split: The split to test on.
+    """
+    staged = [whole(domain) for domain in domains]
+    catalogue = Catalogue.of(staged)
+
+    def feed(domain: Domain, split: str, count: int, asked: int, entropy: list[int]) -> Feed:
+        entries = catalogue.entries(domain, split)
+        groups = _by_class(domain, split, entries, ways, shots + asked)
+
+        def draw(number: int) -> np.ndarray:
+            rng = np.random.default_rng([*entropy, number])
+            chosen = (groups[c] for c in rng.choice(len(groups), ways, replace=False))
+            return np.stack([g[rng.choice(len(g), shots + asked, replace=False)] for g in chosen])
+
+        def plan(start: int, stop: int) -> Episode:
+            numbers = np.arange(start * meta_batch, stop * meta_batch)
+            drawn = np.stack([draw(int(number)) for number in numbers])
+
+            def batch(x: np.ndarray) -> Batch:
+                shape = (stop - start, meta_batch, ways * x.shape[2])
+                y = np.broadcast_to(np.arange(ways, dtype=np.int32).repeat(x.shape[2]), shape)
+                mask = np.broadcast_to((numbers < count).reshape(*shape[:2], 1), shape)
+                return Batch(x=x.reshape(*shape, 2), y=y, mask=mask)
+
+            return Episode(support=batch(drawn[:, :, :shots]), query=batch(drawn[:, :, shots:]))
+
+        steps = -(-count // meta_batch)
+        return Feed(
+            domains=(domain.name,),
+            steps=steps,
+            step_size=meta_batch,
+            plan=plan,
+            allowed=np.ones(ways, bool),
+        )
+
+    stages = tuple(
+        feed(domain, "train", episodes, queries, [0, seed, stage])
+        for stage, domain in enumerate(staged)
+    )
+    tests = tuple(
+        feed(domain, test_split, test_episodes, test_queries, [1, zlib.crc32(domain.name.encode())])
+        for domain in catalogue.domains
+    )
+    return Stream(catalogue=catalogue, stages=stages, tests=tests, classes=ways)
+
+
+def _by_class(
+    domain: Domain, split: str, entries: np.ndarray, ways: int, needed: int
+) -> list[np.ndarray]:
+    """The (row, view) pairs of each class, checked to be enough for an episode."""
+    entries = entries[np.argsort(entries[:, 2], kind="stable")]
+    labels, starts, counts = np.unique(entries[:, 2], return_index=True, return_counts=True)
+    if len(labels) < ways:
+        raise InputError(
+            f"{domain.name} has {len(labels)} {split} classes, too few for {ways}-way episodes"
+        )
+    if counts.min() < needed:
+        name = domain.dataset.class_names[labels[counts.argmin()]]
+        raise InputError(
+            f"class {name!r} of {domain.name} has {counts.min()} {split} examples, but an episode "
+            f"needs {needed}: ask for fewer shots or queries"
+        )
+    return np.split(entries[:, :2], starts[1:])

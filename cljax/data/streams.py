@@ -1,0 +1,129 @@
+"""Streams: what to train on, in which order, and what to test on.
+
+A stream holds no copies of examples. The host makes *plans*: batches or episodes whose `x` holds
+(row, view) pairs. `fetch` swaps those for the inputs, on the device, inside the jitted step.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cljax.checks import InputError
+from cljax.data.datasets import Dataset, Domain
+from cljax.types import Array, Batch, Tree
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Feed:
+    """A stage's training data, or a domain's test data.
+
+    Attributes:
+        domains: The names of the domains in it.
+        steps: The number of batches, or of meta-batches.
+        step_size: The examples, or the episodes, in each.
+        plan: (start, stop) -> the plans of those steps, stacked. It has no hidden state.
+        allowed: The outputs that a test chooses among [D].
+    """
+
+    domains: tuple[str, ...]
+    steps: int
+    step_size: int
+    plan: Callable[[int, int], Tree]
+    allowed: np.ndarray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Catalogue:
+    """Numbers the rows and the views (pixel maps) of some distinct domains."""
+
+    domains: tuple[Domain, ...]
+
+    @classmethod
+    def of(cls, domains: Sequence[Domain]) -> "Catalogue":
+        named: dict[str, Domain] = {}
+        for domain in domains:
+            first = named.setdefault(domain.name, domain)
+            same_view = np.array_equal(np.asarray(first.pixels), np.asarray(domain.pixels))
+            if not (
+                same_view and (first.dataset, first.classes) == (domain.dataset, domain.classes)
+            ):
+                raise InputError(f"two different domains are named {domain.name!r}: rename one")
+        kinds = {f"{d.dataset.x.dtype} {d.dataset.x.shape[1:]}": d.name for d in domains}
+        if len(kinds) != 1:
+            found = ", ".join(f"{name} has {kind}" for kind, name in kinds.items())
+            raise InputError(
+                f"a stream needs domains with one kind of input: {found or 'got none'}"
+            )
+        return cls(tuple(named.values()))
+
+    @property
+    def datasets(self) -> tuple[Dataset, ...]:
+        return tuple(dict.fromkeys(domain.dataset for domain in self.domains))
+
+    def inputs(self) -> np.ndarray:
+        arrays = [data.x for data in self.datasets]
+        return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+    def views(self) -> np.ndarray | None:
+        if all(domain.pixels is None for domain in self.domains):
+            return None
+        same = np.arange(self.datasets[0].x[0].size, dtype=np.int32)
+        return np.stack([same if d.pixels is None else d.pixels for d in self.domains])
+
+    def entries(self, domain: Domain, split: str) -> np.ndarray:
+        """The row, the view and the label of each example in a split of a domain [N, 3]."""
+        rows = domain.rows(split)
+        earlier = self.datasets[: self.datasets.index(domain.dataset)]
+        view = [d.name for d in self.domains].index(domain.name)
+        offset = sum(len(data.x) for data in earlier)
+        return np.stack([rows + offset, np.full_like(rows, view), domain.dataset.y[rows]], axis=1)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Stream:
+    """Stages to train on, and a test feed for each domain.
+
+    Attributes:
+        classes: The outputs that a network needs.
+    """
+
+    catalogue: Catalogue
+    stages: tuple[Feed, ...]
+    tests: tuple[Feed, ...]
+    classes: int
+
+    @property
+    def domains(self) -> tuple[str, ...]:
+        return tuple(test.domains[0] for test in self.tests)
+
+    @property
+    def trained(self) -> np.ndarray:
+        """Whether each stage trains on each domain [S, D], for `cljax.metrics`."""
+        return np.array([[name in s.domains for name in self.domains] for s in self.stages])
+
+    def iterate(self, feed: Feed) -> Iterator[Tree]:
+        """A stage's or a test's data, step by step, for a loop of your own."""
+        inputs, views = jax.device_put((self.catalogue.inputs(), self.catalogue.views()))
+        for step in range(feed.steps):
+            yield fetch(inputs, views, jax.tree.map(lambda a: a[0], feed.plan(step, step + 1)))
+
+
+@jax.jit
+def fetch(inputs: Array, views: Array | None, plan: Tree) -> Tree:
+    """The data that a plan refers to."""
+
+    def read(batch: Batch) -> Batch:
+        rows, view = batch.x[..., 0], batch.x[..., 1]
+        x = inputs.at[rows].get(mode="promise_in_bounds")
+        if views is not None:
+            pixels = views.at[view].get(mode="promise_in_bounds")
+            flat = x.reshape(*rows.shape, math.prod(inputs.shape[1:]))
+            flat = jnp.take_along_axis(flat, jnp.maximum(pixels, 0), -1, mode="promise_in_bounds")
+            x = jnp.where(pixels < 0, 0, flat).reshape(x.shape)
+        return replace(batch, x=x)
+
+    return jax.tree.map(read, plan, is_leaf=lambda node: isinstance(node, Batch))

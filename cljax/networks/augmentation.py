@@ -1,0 +1,44 @@
+"""Augmentation inside the jitted step."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from cljax.types import Apply, Array, Key, Mode, Model, Tree
+
+
+def crop_and_flip(key: Key, images: Array, *, padding: int = 4, flip: bool = True) -> Array:
+    """Shifts each image of [N, H, W, C] by up to `padding` pixels, and mirrors half of them."""
+    chex.assert_rank(images, 4)
+    shift_key, flip_key = jax.random.split(key)
+    padded = jnp.pad(images, ((0, 0), (padding, padding), (padding, padding), (0, 0)))
+    corners = jax.random.randint(shift_key, (len(images), 2), 0, 2 * padding + 1)
+    crops = jax.vmap(lambda x, at: jax.lax.dynamic_slice(x, (*at, 0), images.shape[1:]))(
+        padded, corners
+    )
+    mirrored = jax.random.bernoulli(flip_key, shape=(len(images), 1, 1, 1)) & flip
+    return jnp.where(mirrored, crops[:, :, ::-1], crops)
+
+
+def with_augmentation(model: Model, augment: Callable[[Key, Array], Array]) -> Model:
+    """A model that augments its inputs whenever its mode is stochastic.
+
+    A method only ever sees raw inputs, so it stores those, and each replay is augmented afresh.
+    """
+
+    def wrap(inner: Apply) -> Apply:
+        def apply(
+            key: Key, params: Tree, model_state: Tree, x: Array, *, mode: Mode, **kwargs: Any
+        ) -> tuple[Array, Tree]:
+            if mode.stochastic:
+                key, augment_key = jax.random.split(key)
+                x = augment(augment_key, x)
+            return inner(key, params, model_state, x, mode=mode, **kwargs)
+
+        return apply
+
+    return replace(model, apply=wrap(model.apply), features=model.features and wrap(model.features))
