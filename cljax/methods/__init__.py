@@ -1,0 +1,1 @@
+"""The methods, one file each. `registry` lists them without importing them."""

@@ -1,0 +1,24 @@
+"""What methods of both families share."""
+
+from dataclasses import replace
+from typing import Any
+
+import optax
+
+from cljax.types import Array, Key, Model, State, Tree
+
+
+def initial_state(
+    key: Key, model: Model, optimizer: optax.GradientTransformation, x: Array, **rest: Any
+) -> State:
+    params, model_state = model.init(key, x)
+    return State(params=params, model_state=model_state, opt_state=optimizer.init(params), **rest)
+
+
+def descend(
+    optimizer: optax.GradientTransformation, state: State, gradient: Tree, **changes: Any
+) -> State:
+    """One optimiser step, with any other `changes` to the state."""
+    updates, opt_state = optimizer.update(gradient, state.opt_state, state.params)
+    params = optax.apply_updates(state.params, updates)
+    return replace(state, params=params, opt_state=opt_state, **changes)

@@ -1,0 +1,144 @@
+"""One Gaussian component meeting one episode: adaptation, the outer loss, and prediction.
+
+Here a Gaussian is over one flat vector of weights. Its arithmetic is then a few large operations,
+not some for each leaf, which halves the time to compile.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+
+from cljax import gaussian, trees
+from cljax.adaptation import adapt_variational
+from cljax.gaussian import Gaussian
+from cljax.methods.episodic.parts import Network
+from cljax.types import Array, Batch, Episode, Key, Scalar, Tree, record
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Turns a component's parameter trees into vectors, and back."""
+
+    structure: Any
+    shapes: tuple[tuple[int, ...], ...]
+
+    @classmethod
+    def of(cls, components: Gaussian) -> "Packing":
+        leaves, structure = jax.tree.flatten(components.mean)
+        return cls(structure, tuple(leaf.shape[1:] for leaf in leaves))
+
+    def unflatten(self, vector: Array) -> Tree:
+        pieces = jax.lax.split(vector, [math.prod(shape) for shape in self.shapes])
+        return jax.tree.unflatten(self.structure, map(jnp.reshape, pieces, self.shapes))
+
+    def unpack(self, q: Gaussian) -> Gaussian:
+        return jax.tree.map(self.unflatten, q)
+
+    def pack(self, q: Gaussian) -> Gaussian:
+        mean, log_variance = ravel_pytree(q.mean)[0], ravel_pytree(q.log_variance)[0]
+        return jax.lax.optimization_barrier(Gaussian(mean=mean, log_variance=log_variance))
+
+
+@record
+class Inner:
+    """What the inner loop takes from the learner's settings and state."""
+
+    rate: Scalar
+    kl_weight: Scalar
+    model_state: Tree
+    packing: Packing = field(metadata={"static": True})
+
+
+@record
+class Fit:
+    """How well an adapted component explains an episode.
+
+    Attributes:
+        support: The expected log-likelihood of the support set, summed over its examples.
+        query: The same for the queries.
+        kl_phi: KL(adapted || component).
+    """
+
+    support: Array
+    query: Array
+    kl_phi: Array
+
+
+@dataclass(frozen=True)
+class Variational:
+    """The inner loop's static settings. Equal ones share their traces."""
+
+    network: Network
+    samples: int
+    steps: int
+    first_order: bool
+    remat: bool
+    vectorize: bool
+
+    def adapt(self, key: Key, q: Gaussian, inner: Inner, support: Batch) -> Gaussian:
+        return adapt_variational(
+            key,
+            self._support_loss,
+            q,
+            inner,
+            support,
+            rate=inner.rate,
+            kl_weight=inner.kl_weight,
+            steps=self.steps,
+            first_order=self.first_order,
+            remat=self.remat,
+        )
+
+    def outer_loss(
+        self, q: Gaussian, key: Key, inner: Inner, episode: Episode
+    ) -> tuple[Array, Fit]:
+        """The mean support loss plus the mean query loss, both after adapting."""
+        inner_key, outer_key = jax.random.split(key)
+        adapted = self.adapt(inner_key, q, inner, episode.support)
+        losses = self._sampled(outer_key, self.network.episode_losses, adapted, inner, episode)
+        support, query = losses[0].mean(), losses[1].mean()
+        fit = Fit(
+            support=-support * episode.support.mask.sum(),
+            query=-query * episode.query.mask.sum(),
+            kl_phi=gaussian.kl(*jax.lax.stop_gradient((adapted, q))),
+        )
+        return support + query, fit
+
+    @partial(jax.jit, static_argnums=0)
+    def gradient(
+        self, q: Gaussian, key: Key, inner: Inner, episode: Episode
+    ) -> tuple[tuple[Array, Fit], Gaussian]:
+        return jax.value_and_grad(self.outer_loss, has_aux=True)(q, key, inner, episode)
+
+    def predict(
+        self, q: Gaussian, key: Key, inner: Inner, support: Batch, x: Array
+    ) -> tuple[Array, Array]:
+        """Log-probabilities averaged over weight samples [N, D], and the mean support loss."""
+        inner_key, outer_key = jax.random.split(key)
+        adapted = self.adapt(inner_key, q, inner, support)
+        data = inner, support, x, jnp.ones(len(x), bool)
+        fitted, outputs = self._sampled(outer_key, self.network.both_outputs, adapted, *data)
+        loss = jax.vmap(self.network.mean_loss, (0, None))(fitted, support).mean()
+        return jax.nn.logsumexp(jax.nn.log_softmax(outputs), 0) - jnp.log(self.samples), loss
+
+    def _support_loss(self, key: Key, q: Gaussian, inner: Inner, support: Batch) -> Array:
+        return self._sampled(key, self.network.support_loss, q, inner, support).mean()
+
+    def _sampled(
+        self, key: Key, function: Callable[..., Tree], q: Gaussian, inner: Inner, *data: Tree
+    ) -> Tree:
+        """`function(key, params, model_state, *data)` for each draw of the weights from `q`."""
+
+        def one(keys: Key) -> Tree:
+            # Without the barrier, XLA draws the noise again in every operation that reads it.
+            weights = jax.lax.optimization_barrier(gaussian.sample(keys[1], q))
+            return function(keys[0], inner.packing.unflatten(weights), inner.model_state, *data)
+
+        keys = jax.random.split(key, (self.samples, 2))
+        return trees.map_over(one, keys, vectorize=self.vectorize)

@@ -1,0 +1,264 @@
+"""Variational continual Bayesian meta-learning."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from cljax import crp, gaussian, trees
+from cljax.checks import Count, Fraction, Natural, Positive, Real, Weight, checked
+from cljax.gaussian import Gaussian
+from cljax.losses import cross_entropy
+from cljax.methods.episodic import parts
+from cljax.methods.episodic.opening import hold_trial
+from cljax.methods.episodic.variational import Inner, Packing, Variational
+from cljax.types import (
+    Array,
+    Batch,
+    Episode,
+    Info,
+    Key,
+    Learner,
+    Model,
+    Prediction,
+    State,
+    Tree,
+    record,
+)
+
+_LEAST_SHARE = 1e-3
+
+
+@record
+class Beliefs:
+    """The rest of the mixture, whose posterior is the state's `params`.
+
+    Attributes:
+        prior, counts, is_open: As in `crp.Mixture`.
+        recent: The responsibilities summed since the stage began [K]. Training's sticks come
+            from these, since the counts of earlier stages would starve a new component.
+        steps: The steps taken in this stage [].
+    """
+
+    prior: Gaussian
+    counts: Array
+    is_open: Array
+    recent: Array
+    steps: Array
+
+
+def mixture_of(state: State) -> crp.Mixture:
+    """The mixture in a VC-BML state."""
+    kept = state.extras
+    return crp.Mixture(
+        posterior=state.params, prior=kept.prior, counts=kept.counts, is_open=kept.is_open
+    )
+
+
+@checked
+def vcbml(
+    model: Model,
+    optimizer: optax.GradientTransformation,
+    *,
+    components: Count = 6,
+    concentration: Positive = 1.0,
+    weight_samples: Count = 1,
+    inner_rate: Positive = 0.1,
+    inner_steps: Count = 1,
+    test_steps: Count = 3,
+    inner_kl_weight: Weight = 8e-5,
+    nu: Weight = 0.01,
+    kl_divisor: Positive = 16_000.0,
+    log_variance: Real = -10.0,
+    prior_log_variance: Real = 0.0,
+    prior_period: Natural = 0,
+    count_decay: Fraction = 1.0,
+    likelihood_scale: Weight = 0.5,
+    kl_phi_scale: Weight = 8e-5,
+    kl_theta_scale: Weight = 0.0,
+    support_scale: Weight = 4.0,
+    mixing: Literal["soft", "most-probable"] = "soft",
+    trial_episodes: Count = 192,
+    trial_caution: Weight = 2.0,
+    first_order: bool = False,
+    transductive: bool = True,
+    remat: bool = False,
+    chunk_size: Natural = 0,
+    vectorize: Literal["auto", "always", "never"] = "auto",
+) -> Learner:
+    """A CRP mixture of Gaussians over MAML's starting point (Zhang et al., 2021).
+
+    Every open component adapts to every episode. Its responsibility eta is the softmax of
+    E[log pi] plus the scaled terms of eq. 12, and gates its optimiser update. Unlike the
+    authors' code, this weights test predictions by the support set alone, infers the sticks from
+    the responsibilities, opens components as needed, and samples weights, not activations.
+
+    Args:
+        components: The most components that may open, K.
+        concentration: The CRP's alpha.
+        weight_samples: The draws of the weights behind each expectation.
+        inner_rate: The inner loop's step size.
+        inner_steps: The inner loop's steps in training.
+        test_steps: Its steps in testing.
+        inner_kl_weight: The weight of KL(adapted || component) in the inner loop.
+        nu: The weight of KL(component || prior) in the outer loss, over kl_divisor.
+        kl_divisor: What that KL is divided by.
+        log_variance: The log-variance that the first component starts with.
+        prior_log_variance: The log-variance of a new component's prior.
+        prior_period: Make the posterior the prior every so many steps; 0 means at stage ends only.
+        count_decay: What each step multiplies the counts behind training's sticks by.
+        likelihood_scale: The scale of the episode's summed log-likelihood in log eta.
+        kl_phi_scale: The scale of KL(adapted || component) in log eta.
+        kl_theta_scale: The scale of nu KL(component || prior) in log eta. Summed over every
+            weight, this KL hands each episode to whichever component has moved least.
+        support_scale: The scale of the mean support loss in a prediction's log weights.
+        mixing: Predict with all components, or with the most probable one.
+        trial_episodes: The episodes in a new stage's trial, of which a third are held out.
+        trial_caution: The standard errors taken off a trial's gain.
+        first_order: Leave second derivatives out of the meta-gradient.
+        transductive: Normalise queries by their own statistics, not the support set's.
+        remat: Save memory by recomputing each inner step in the backward pass.
+        chunk_size: The episodes computed at once; 0 means one on a CPU, and all elsewhere.
+        vectorize: Whether components and samples run under vmap, or in a loop that skips closed
+            components. By default a CPU loops.
+    """
+    batched = not trees.prefers_loops() if vectorize == "auto" else vectorize == "always"
+    each = partial(trees.map_over, vectorize=batched)
+    network = parts.Network(model, cross_entropy, transductive, stochastic=True)
+    training = Variational(network, weight_samples, inner_steps, first_order, remat, batched)
+    testing = replace(training, network=replace(network, stochastic=False), steps=test_steps)
+
+    def inner_of(state: State) -> Inner:
+        return Inner(
+            rate=inner_rate,
+            kl_weight=inner_kl_weight,
+            model_state=state.model_state,
+            packing=Packing.of(state.params),
+        )
+
+    def with_mixture(state: State, mix: crp.Mixture, recent: Array) -> State:
+        kept = Beliefs(
+            prior=mix.prior,
+            counts=mix.counts,
+            is_open=mix.is_open,
+            recent=recent,
+            steps=jnp.int32(0),
+        )
+        opt_state = jax.vmap(optimizer.init)(mix.posterior)
+        return replace(state, params=mix.posterior, opt_state=opt_state, extras=kept)
+
+    def init(key: Key, episodes: Episode) -> State:
+        params, model_state = model.init(key, episodes.support.x[0])
+        start, prior = (gaussian.around(params, v) for v in (log_variance, prior_log_variance))
+        state = State(params=None, model_state=model_state, opt_state=None)
+        mix = crp.mixture(start, prior, capacity=components)
+        return with_mixture(state, mix, jnp.zeros(components))
+
+    def step(key: Key, state: State, episodes: Episode) -> tuple[State, Info]:
+        kept: Beliefs = state.extras
+        gamma = crp.stick_posterior(kept.recent, concentration)
+        inner = inner_of(state)
+        packed = jax.vmap(inner.packing.pack)(state.params)
+        kl_theta, kl_gradient = each(
+            lambda pair: jax.value_and_grad(gaussian.kl)(pair[0], inner.packing.pack(pair[1])),
+            (packed, kept.prior),
+            active=kept.is_open,
+        )
+
+        def meet(key: Key, episode: Episode) -> Tree:
+            # All components share a key, so sampling noise cancels when they are compared.
+            one = partial(training.gradient, key=key, inner=inner, episode=episode)
+            (losses, fit), gradients = each(one, packed, active=kept.is_open)
+            evidence = likelihood_scale * (fit.support + fit.query) - kl_phi_scale * fit.kl_phi
+            evidence -= kl_theta_scale * nu * kl_theta
+            eta = crp.responsibilities(gamma, evidence, kept.is_open)
+            return eta, eta @ losses, jax.vmap(optax.tree.scale)(eta, gradients)
+
+        (counts, loss, gradients), total = parts.sum_episodes(key, meet, episodes, chunk_size)
+
+        def update(q: Gaussian, opt_state: Tree, count: Array, summed: Tree, pull: Tree) -> Tree:
+            gradient = optax.tree.scale(1 / jnp.maximum(count, _LEAST_SHARE), summed)
+            gradient = optax.tree.add_scale(gradient, nu / kl_divisor, pull)
+            updates, new_opt_state = optimizer.update(inner.packing.unpack(gradient), opt_state, q)
+            # Adam would cancel a factor on the gradient, so the share scales the update.
+            moved = optax.tree.add_scale(q, count / total, updates)
+            return trees.where(count > _LEAST_SHARE * total, (moved, new_opt_state), (q, opt_state))
+
+        posterior, opt_state = jax.vmap(update)(
+            state.params, state.opt_state, counts, gradients, kl_gradient
+        )
+        kept = replace(
+            kept,
+            counts=kept.counts + counts,
+            recent=count_decay * kept.recent + counts,
+            steps=kept.steps + 1,
+        )
+        if prior_period:
+            prior = trees.where(kept.steps % prior_period == 0, posterior, kept.prior)
+            kept = replace(kept, prior=prior)
+        info = {
+            "loss": (loss + nu / kl_divisor * counts @ kl_theta) / total,
+            "responsibilities": counts / total,
+            "components": kept.is_open.sum(),
+        }
+        return replace(state, params=posterior, opt_state=opt_state, extras=kept), info
+
+    def begin_stage(key: Key, state: State, sample: Episode) -> tuple[State, Info]:
+        inner = inner_of(state)
+
+        def measure(key: Key, q: Gaussian, episodes: Episode) -> tuple[Array, Gaussian]:
+            packed = inner.packing.pack(q)
+
+            def one(key: Key, episode: Episode) -> Tree:
+                (_, fit), gradient = training.gradient(
+                    packed, key=key, inner=inner, episode=episode
+                )
+                return fit.query, gradient
+
+            (score, gradient), total = parts.sum_episodes(key, one, episodes, chunk_size)
+            return score, inner.packing.unpack(optax.tree.scale(1 / total, gradient))
+
+        mix, chosen, info = hold_trial(
+            key,
+            mixture_of(state),
+            sample,
+            measure=measure,
+            optimizer=optimizer,
+            fresh_prior=gaussian.around(trees.take(state.params.mean, 0), prior_log_variance),
+            concentration=concentration,
+            caution=trial_caution,
+        )
+        # The trial's episodes count for its winner, which keeps a copy ahead of its original.
+        recent = jax.nn.one_hot(chosen, components) * sample.query.mask.any(2).sum()
+        return with_mixture(state, mix, recent), info
+
+    def end_stage(key: Key, state: State, sample: Episode) -> tuple[State, Info]:
+        mix = crp.posterior_to_prior(mixture_of(state))
+        return with_mixture(state, mix, jnp.zeros(components)), {}
+
+    def predict(key: Key, state: State, x: Array, *, support: Batch | None = None) -> Prediction:
+        kept: Beliefs = state.extras
+        inner = inner_of(state)
+        data = key, inner, parts.required(support), x
+        outputs, losses = each(
+            lambda q: testing.predict(inner.packing.pack(q), *data),
+            state.params,
+            active=kept.is_open,
+        )
+        gamma = crp.stick_posterior(kept.counts, concentration)
+        weights = crp.responsibilities(gamma, -support_scale * losses, kept.is_open)
+        if mixing == "most-probable":
+            weights = jax.nn.one_hot(weights.argmax(), components)
+        return Prediction(outputs=outputs, weights=weights)
+
+    return Learner(
+        init=init,
+        step=step,
+        predict=predict,
+        begin_stage=begin_stage,
+        end_stage=end_stage,
+        hook_size=trial_episodes,
+    )

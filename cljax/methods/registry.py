@@ -1,0 +1,77 @@
+"""The table of methods. It imports none of them, so that the command line starts at once.
+
+A method's settings are the keyword-only arguments of its factory that are annotated with a
+range from `cljax.checks`. Their help is the docstring's "Args" section.
+"""
+
+import ast
+import functools
+import importlib
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from cljax import checks
+from cljax.checks import Setting
+
+
+@dataclass(frozen=True)
+class Method:
+    """A line of the table.
+
+    Attributes:
+        factory: "module:function", within the family's package.
+        feed: "stage" trains on each stage in turn; "pooled" on all of them shuffled together.
+    """
+
+    family: Literal["stream", "episodic"]
+    factory: str
+    summary: str
+    feed: Literal["stage", "pooled"] = "stage"
+
+    def load(self) -> Callable[..., Any]:
+        module, function = self.factory.split(":")
+        return getattr(importlib.import_module(f"cljax.methods.{self.family}.{module}"), function)
+
+    @functools.cached_property
+    def settings(self) -> dict[str, Setting]:
+        module, name = self.factory.split(":")
+        source = (Path(__file__).parent / self.family / f"{module}.py").read_text("utf-8")
+        definitions = (node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef))
+        function = next(node for node in definitions if node.name == name)
+        arguments = (ast.get_docstring(function) or "").partition("Args:")[2]
+        helps = dict(re.findall(r"^    (\w+): (.*(?:\n {8}.*)*)", arguments, re.MULTILINE))
+        found = {}
+        for arg, default in zip(function.args.kwonlyargs, function.args.kw_defaults, strict=True):
+            if default and (rule := _rule(arg.annotation)):
+                text = " ".join(helps[arg.arg].split())
+                found[arg.arg] = Setting(rule, ast.literal_eval(default), text)
+        return found
+
+
+def _rule(annotation: ast.expr | None) -> checks.Rule | None:
+    if isinstance(annotation, ast.Subscript) and ast.unparse(annotation.value) == "Literal":
+        return checks.one_of(*ast.literal_eval(annotation.slice))
+    name = annotation.id if isinstance(annotation, ast.Name) else ""
+    return checks.rule_of(bool if name == "bool" else getattr(checks, name, None))
+
+
+METHODS = {
+    "quantile": Method("stream", "quantile:quantile", "quantile replay (Kim and Saad)"),
+    "sgd": Method("stream", "sgd:sgd", "plain training: the lower reference"),
+    "joint": Method("stream", "sgd:sgd", "all stages at once: the upper reference", "pooled"),
+    "er": Method("stream", "er:er", "experience replay"),
+    "der": Method("stream", "der:der", "replay of stored logits"),
+    "derpp": Method("stream", "der:derpp", "replay of stored logits and labels"),
+    "ewc": Method("stream", "ewc:ewc", "online elastic weight consolidation"),
+    "gss": Method("stream", "gss:gss", "replay of examples with unusual gradients"),
+    "hal": Method("stream", "hal:hal", "replay with hindsight anchors"),
+    "agem": Method("stream", "agem:agem", "gradients kept from opposing the memory's"),
+    "er-ace": Method("stream", "er_ace:er_ace", "replay with an asymmetric cross-entropy"),
+    "si": Method("stream", "si:si", "synaptic intelligence"),
+    "cls-er": Method("stream", "cls_er:cls_er", "replay guided by two weight averages"),
+    "vcbml": Method("episodic", "vcbml:vcbml", "a CRP mixture of meta-learners (Zhang et al.)"),
+    "maml": Method("episodic", "maml:maml", "MAML, trained on through every stage"),
+}

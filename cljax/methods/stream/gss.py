@@ -1,0 +1,106 @@
+"""Greedy gradient-based sample selection."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+
+from cljax import buffers, trees
+from cljax.checks import Count, checked
+from cljax.losses import cross_entropy, masked_mean
+from cljax.methods.stream import parts
+from cljax.types import Array, Batch, Info, Key, Learner, Loss, Model, State, Tree
+
+_CHUNK = 16
+_FIRST_SCORE = 0.1  # The authors' score for the first batch, which has nothing to be compared with.
+
+
+@checked
+def gss(
+    model: Model,
+    optimizer: parts.Optimizer,
+    *,
+    memory_size: Count = 500,
+    replay_size: Count = 64,
+    comparisons: Count = 10,
+    loss: Loss = cross_entropy,
+) -> Learner:
+    """ER whose memory prefers examples with unusual gradients (Aljundi et al., 2019).
+
+    A score is 1 + the largest cosine with the gradients of a few stored examples; see
+    `buffers.scored_add`. A full memory ignores any batch that scores 1 or more, which the signs
+    of the inner products show. One forward-mode pass gives those, so per-example gradients are
+    computed only for the batches that can enter.
+
+    Args:
+        memory_size: The examples that the memory holds.
+        replay_size: The examples in one draw from the memory.
+        comparisons: The stored examples that a gradient is compared with.
+    """
+
+    def init(key: Key, batch: Batch) -> State:
+        example = trees.take(parts.examples_of(batch), 0)
+        memory = buffers.scored_empty(example, capacity=memory_size)
+        return replace(parts.init_plain(model, optimizer, key, batch), memory=memory)
+
+    def step(key: Key, state: State, batch: Batch) -> tuple[State, Info]:
+        draw_key, model_key, compare_key, store_key = jax.random.split(key, 4)
+        replay = parts.recall(draw_key, state.memory, replay_size)
+        objective = partial(parts.pooled_loss, loss, batch, replay)
+        state, value, _ = parts.train_on(
+            model_key, model, optimizer, state, objective, batch, replay
+        )
+
+        def losses(params: Tree, examples: Batch) -> Array:
+            return loss(parts.outputs_of(model_key, model, state, params, examples.x), examples.y)
+
+        stored = parts.recall(compare_key, state.memory, comparisons)
+        batch_score, scores = _scores(losses, state, batch, stored)
+        memory = buffers.scored_add(
+            store_key,
+            state.memory,
+            parts.examples_of(batch),
+            parts.once(value + batch_score, batch.mask),
+            batch_score=batch_score,
+            scores=scores,
+        )
+        return replace(state, memory=memory), {"loss": value, "batch_score": batch_score}
+
+    return Learner(init=init, step=step, predict=partial(parts.predict, model))
+
+
+def _scores(
+    losses: Callable[[Tree, Batch], Array], state: State, batch: Batch, stored: Batch
+) -> tuple[Array, Array]:
+    """The batch's score and its examples'. Those that the memory cannot use are left at 1."""
+    params, memory = state.params, state.memory
+    gradient = jax.grad(lambda p: masked_mean(losses(p, batch), batch.mask))(params)
+    _, products = jax.jvp(lambda p: losses(p, stored), (params,), (gradient,))
+    opposed = jnp.all(products < 0, where=stored.mask)
+    overflows = memory.seen + batch.mask.sum() > memory.capacity
+    ones = jnp.ones(len(batch.mask))
+
+    def direction(tree: Tree) -> Array:
+        flat = ravel_pytree(tree)[0]
+        return flat / jnp.maximum(jnp.linalg.norm(flat), 1e-20)
+
+    def direction_of(example: Batch) -> Array:
+        single = jax.tree.map(lambda leaf: leaf[None], example)
+        return direction(jax.grad(lambda p: losses(p, single)[0])(params))
+
+    def exact() -> tuple[Array, Array]:
+        references = jax.lax.map(direction_of, stored, batch_size=_CHUNK)
+
+        def score(unit: Array) -> Array:
+            largest = jnp.max(references @ unit, where=stored.mask, initial=-1)
+            return jnp.where(stored.mask.any(), 1 + largest, _FIRST_SCORE)
+
+        def each() -> Array:
+            return jax.lax.map(lambda e: score(direction_of(e)), batch, batch_size=_CHUNK)
+
+        return score(direction(gradient)), jax.lax.cond(opposed & overflows, each, lambda: ones)
+
+    return jax.lax.cond(opposed | (memory.seen < memory.capacity), exact, lambda: (ones[0], ones))

@@ -1,0 +1,201 @@
+import functools
+from dataclasses import replace
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+import scipy.special
+
+import cljax
+from cljax import data, programs, trees
+from cljax.experiment import assembly, settings
+from cljax.layout import Layout
+from cljax.loop import Group
+from tests.helpers import (
+    KEY,
+    LINEAR,
+    SMALL,
+    episodes,
+    gradients_of,
+    losses_of,
+    numerical_gradient,
+    stacked,
+)
+
+EPISODES = episodes(0, 3)
+SUPPORT, QUERIES = trees.take(EPISODES.support, 0), EPISODES.query.x[0]
+SHARP = {"log_variance": -40.0, "inner_kl_weight": 0.0, "kl_phi_scale": 0.0, "inner_steps": 2}
+
+
+def adapted(w, support, steps=2):
+    for _ in range(steps):
+        w = w - 0.1 * gradients_of(w, support).mean(0)
+    return w
+
+
+def episode_losses(w):
+    """The support and query losses after adapting, for each episode."""
+    pairs = [trees.take((EPISODES.support, EPISODES.query), index) for index in range(3)]
+    return np.array([[losses_of(adapted(w, p[0]), part).mean() for part in p] for p in pairs])
+
+
+@pytest.mark.parametrize("chunk_size", [1, 2, 3])
+def test_maml_descends_the_adapted_query_loss(chunk_size):
+    learner = cljax.maml(LINEAR, optax.sgd(1.0), inner_steps=2, chunk_size=chunk_size)
+    state = learner.init(KEY, EPISODES)
+    moved, _ = jax.jit(learner.step)(KEY, state, EPISODES)
+    expected = numerical_gradient(lambda w: episode_losses(w)[:, 1].mean(), state.params)
+    np.testing.assert_allclose(state.params - moved.params, expected, atol=1e-5)
+
+
+def two_open(learner):
+    """A state with two different components open, and a third closed."""
+    state = learner.init(KEY, EPISODES)
+    means = state.params.mean + 0.2 * jax.random.normal(KEY, state.params.mean.shape)
+    counts = jnp.array([3.0, 1.0, 0.0])
+    kept = replace(state.extras, is_open=counts > 0, recent=counts, counts=counts)
+    return replace(state, params=replace(state.params, mean=means), extras=kept)
+
+
+LOG_PI = np.array(
+    [
+        scipy.special.digamma(4) - scipy.special.digamma(6),
+        2 * scipy.special.digamma(2) - scipy.special.digamma(6) - scipy.special.digamma(3),
+    ]
+)
+
+
+@pytest.mark.parametrize("vectorize", ["never", "always"])
+def test_a_vcbml_step_and_prediction_match_numpy_as_the_variance_vanishes(vectorize):
+    options = {"nu": 0.5, "kl_divisor": 10.0, "likelihood_scale": 0.25, "support_scale": 2.0}
+    options |= {"components": 3, "weight_samples": 2, "vectorize": vectorize}
+    learner = cljax.vcbml(LINEAR, optax.sgd(1.0), **SHARP, **options)
+    state = two_open(learner)
+    moved, info = jax.jit(learner.step)(KEY, state, EPISODES)
+    means = np.float64(state.params.mean[:2])
+    evidence = np.array([-0.25 * 6 * episode_losses(w).sum(1) for w in means])
+    eta = scipy.special.softmax(LOG_PI[:, None] + evidence, axis=0)
+    np.testing.assert_allclose(moved.extras.counts[:2], np.add([3, 1], eta.sum(1)), rtol=1e-5)
+    np.testing.assert_allclose(info["responsibilities"], [*eta.mean(1), 0], rtol=1e-4)
+    for k, w in enumerate(means):
+        fit = numerical_gradient(lambda w, k=k: eta[k] @ episode_losses(w).sum(1) / 3, w)
+        pull = eta[k].mean() * 0.05 * (w - state.extras.prior.mean[k])
+        np.testing.assert_allclose(w - moved.params.mean[k], fit + pull, atol=2e-5)
+    chex.assert_trees_all_equal(trees.take(moved.params, 2), trees.take(state.params, 2))
+
+    found = jax.jit(learner.predict)(KEY, state, QUERIES, support=SUPPORT)
+    tuned = [adapted(w, SUPPORT, 3) for w in means]
+    weights = scipy.special.softmax(LOG_PI - [2 * losses_of(w, SUPPORT).mean() for w in tuned])
+    each = scipy.special.softmax(np.float64(QUERIES) @ tuned, axis=2)
+    np.testing.assert_allclose(found.probabilities(), np.tensordot(weights, each, 1), atol=1e-5)
+
+
+def test_a_component_with_no_share_stays_exactly_as_it_was_under_adam():
+    learner = cljax.vcbml(LINEAR, optax.adam(0.1), components=3, prior_period=2)
+    state = two_open(learner)
+    state = replace(state, params=replace(state.params, mean=state.params.mean.at[1].mul(-50)))
+    step = jax.jit(learner.step)
+    once, _ = step(KEY, state, EPISODES)
+    twice, _ = step(KEY, once, EPISODES)
+    chex.assert_trees_all_equal(*(trees.take((s.params, s.opt_state), 1) for s in (state, twice)))
+    assert (twice.params.log_variance[0] != state.params.log_variance[0]).all()
+    chex.assert_trees_all_equal(once.extras.prior, state.extras.prior)
+    chex.assert_trees_all_equal(twice.extras.prior, twice.params)
+    ended, _ = learner.end_stage(KEY, once, stacked(EPISODES))
+    chex.assert_trees_all_equal(
+        (ended.extras.prior, ended.opt_state), (once.params, state.opt_state)
+    )
+
+
+@pytest.mark.parametrize("factory", [cljax.maml, functools.partial(cljax.vcbml, components=2)])
+@pytest.mark.parametrize("transductive", [False, True])
+def test_queries_affect_each_other_only_when_transductive(factory, transductive):
+    learner = factory(SMALL, optax.sgd(0.1), transductive=transductive)
+    state = jax.jit(learner.init)(KEY, EPISODES)
+    predict = jax.jit(lambda x: learner.predict(KEY, state, x, support=SUPPORT).probabilities())
+    together = predict(QUERIES)
+    np.testing.assert_allclose(predict(QUERIES[::-1]), together[::-1], atol=1e-5)
+    assert np.allclose(predict(QUERIES[:1]), together[:1], atol=1e-5) != transductive
+
+
+def clusters(name, informative):
+    """Classes that differ in two of four coordinates; the others are loud noise."""
+    rng, y = np.random.default_rng(informative), np.arange(60).repeat(12)
+    x = 3 * rng.normal(size=(len(y), 4))
+    x[:, informative] = 1.5 * rng.normal(size=(60, 2))[y] + 0.2 * rng.normal(size=(len(y), 2))
+    return data.dataset(x, y, np.where(y < 45, "train", "test"), name=name)
+
+
+A, B = clusters("a", [0, 1]), clusters("b", [2, 3])
+SIZES = {"ways": 3, "shots": 4, "queries": 6, "test_queries": 6, "test_episodes": 40}
+
+
+def continual(factory, domains, seed=0, **options):
+    learner = factory(cljax.networks.mlp(3, width=24), optax.adam(1e-2), **options)
+    return cljax.run(
+        learner, data.episode_stream(domains, episodes=2400, seed=seed, **SIZES), seed=seed
+    )
+
+
+def test_a_new_domain_opens_a_component_and_a_returning_one_reuses_its_own():
+    result = continual(cljax.vcbml, [A, B, A], components=3)
+    assert [stage["component"] for stage in result.stages] == [0, 1, 0]
+    assert [stage["components"] for stage in result.stages] == [1, 2, 2]
+    assert result.stages[2]["responsibilities"][0] > 0.9
+    forgetful = continual(cljax.maml, [A, B]).accuracy
+    assert result.accuracy[1, 0] - result.accuracy[2, 0] < 0.03 < forgetful[1, 0] - forgetful[2, 0]
+
+
+def test_a_full_mixture_says_so_and_carries_on():
+    result = continual(cljax.vcbml, [A, B], components=1)
+    assert result.stages[1]["mixture_full"] and result.accuracy[2, 1] > result.accuracy[1, 1]
+
+
+def test_predictions_cannot_depend_on_query_labels():
+    learner = cljax.vcbml(LINEAR, optax.sgd(0.1), components=3)
+    state, recipe = two_open(learner), jax.tree_util.Partial(lambda: learner)
+    zero = jnp.int32(0)
+    context = programs.Context(
+        recipe=recipe, views=None, seed=zero, index=zero, start=zero, episode_devices=1
+    )
+    plans = data.episode_stream([A], episodes=1, **SIZES).tests[0].plan(0, 2)
+    test = jax.jit(programs.test)
+    found = []
+    for shift in range(3):
+        relabelled = replace(plans, query=replace(plans.query, y=(plans.query.y + shift) % 3))
+        found.append(test((A.x, 2), state, context, relabelled, np.ones(3, bool)))
+    chex.assert_trees_all_equal(*(sums["weights"] for sums in found))
+    # If each guess stays put, it is right under exactly one of the three labellings.
+    np.testing.assert_array_equal(sum(sums["correct"] for sums in found), found[0]["count"])
+
+
+def test_the_paper_budget_is_the_published_setting():
+    values = settings.resolve("vcbml", "four-domains", budget="paper").settings
+    published = {"width": 64, "ways": 5, "shots": 5, "queries": 15, "meta_batch": 32}
+    published |= {"weight_samples": 5, "components": 6, "concentration": 1, "test_episodes": 100}
+    published |= {"first_order": False, "transductive": True, "optimizer": "adam"}
+    assert published.items() <= values.items() and values["episodes"] == 5000 * 32
+    columns = ("inner_steps", "test_steps", "inner_rate", "learning_rate", "nu")
+    assert list(zip(*(values[name] for name in columns), strict=True)) == [
+        (1, 3, 0.1, 1e-3, 0.05),
+        (5, 10, 0.1, 1e-3, 0.005),
+        (3, 5, 0.1, 1e-4, 1),
+        (3, 5, 0.05, 1e-4, 1),
+    ]
+
+
+def test_the_paper_budget_takes_an_adam_step_on_real_data(data_dir):
+    """With a meta-batch of 1 for 32, to be quick. `benchmarks.published` takes the whole step."""
+    config = settings.resolve("vcbml", "four-domains", budget="paper", given={"meta_batch": 1})
+    stream = assembly.stream_of(config, assembly.datasets_of(config, data_dir), 0)
+    layout, run = Layout(), assembly.run_of(config, stream, 0)
+    inputs = layout.share(stream.catalogue.inputs())
+    group = Group([run], layout, inputs, hooks=False, every_stage=False)
+    before = group.to_host(group.state)[0].params.mean["head"]["kernel"]
+    next(work for work in group.advance(lambda kind: 1) if work[0] == "train")
+    moved = np.abs(group.to_host(group.state)[0].params.mean["head"]["kernel"] - before)
+    assert group.records[0].failure is None
+    assert np.median(moved[0]) == pytest.approx(1e-3, rel=0.01) and not moved[1:].any()
