@@ -1,0 +1,1 @@
+"""The program behind the entry points. Nothing here is public API."""

@@ -1,0 +1,166 @@
+"""The command line of `cljax.train`. JAX is imported only once the request is known to be good."""
+
+import argparse
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import cljax
+from cljax.checks import InputError, Setting, rule_of
+from cljax.experiment.presets import BENCHMARKS, BUDGETS
+from cljax.experiment.request import Options, RunFailed
+from cljax.experiment.settings import GENERAL, Config, flag, require, resolve, settings_of
+from cljax.methods.registry import METHODS
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see --help)")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    def command() -> None:
+        request = parse(sys.argv[1:] if arguments is None else arguments)
+        if request is not None:
+            from cljax.experiment.program import train
+
+            train(*request)
+
+    return exit_status(command)
+
+
+def exit_status(command: Callable[[], None]) -> int:
+    """Runs a command, and turns its expected errors into one line and an exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):  # Names such as "150°" must not crash an ASCII log.
+            stream.reconfigure(errors="replace")
+    try:
+        command()
+    except (InputError, RunFailed) as error:
+        print("error:", " ".join(str(error).splitlines()), file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("error: interrupted; finished work is saved", file=sys.stderr)
+        return 1
+    except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    return 0
+
+
+def parse(arguments: Sequence[str]) -> tuple[Config, Options] | None:
+    """The request, or None if it was only for a listing."""
+    first = Parser(add_help=False, allow_abbrev=False)
+    first.add_argument("--method")
+    first.add_argument("--list", action="store_true")
+    known, _ = first.parse_known_args(arguments)
+    if known.list:
+        print(_listing())
+        return None
+    table = {}
+    if known.method is not None:
+        require("method", known.method, METHODS)
+        table = settings_of(known.method)
+    parser = _parser(known.method, table)
+    parsed, unknown = parser.parse_known_args(arguments)
+    if known.method is None:
+        raise InputError("choose a method with --method; --list shows them")
+    for word in unknown:
+        flags = (name for action in parser._actions for name in action.option_strings)
+        plain = (name for name in flags if name.startswith("--") and not name.startswith("--no-"))
+        require(f"flag of {known.method}", word.partition("=")[0], plain)
+
+    values = {name: value for name, value in vars(parsed).items() if value is not None}
+    given = {name: _read(name, table[name], values.pop(name)) for name in table if name in values}
+    swept = [_read_sweep(known.method, table, text) for text in values.pop("sweep", [])]
+    if len(sweep := dict(swept)) < len(swept):
+        raise InputError("--sweep names a setting twice: put all its values in one NAME=A,B,C")
+    request = {
+        name: values.pop(name)
+        for name in ("method", "benchmark", "budget", "seeds")
+        if name in values
+    }
+    config = resolve(**request, given=given, sweep=sweep)
+    for name, value in values.items():
+        if rule := rule_of(Options.__annotations__[name]):
+            rule.check(flag(name), value)
+    options = Options(**values)
+    if options.coordinator is None and {"processes", "process_id"} & set(values):
+        raise InputError("--processes and --process-id need --coordinator HOST:PORT")
+    if options.process_id >= options.processes:
+        raise InputError(f"--process-id must be below --processes, which is {options.processes}")
+    return config, options
+
+
+def _parser(method: str | None, table: dict[str, Setting]) -> Parser:
+    parser = Parser(
+        prog="python -m cljax.train",
+        usage="%(prog)s --method NAME [--benchmark NAME] [options] [settings]",
+        description="Trains and tests one continual learning method on one benchmark.",
+        epilog="With --method NAME, --help lists that method's settings too. A benchmark's "
+        "presets override the defaults shown. A float setting takes one value, or a,b,c for one "
+        "in each stage.",
+        allow_abbrev=False,
+    )
+    add: Callable[..., Any] = parser.add_argument
+    switch: dict[str, Any] = {"action": "store_true", "default": None}
+    add("--version", action="version", version=f"cljax {cljax.__version__}")
+    add("--list", help="list the methods and benchmarks", **switch)
+    add("--method", metavar="NAME", help="the method to train")
+    add("--benchmark", metavar="NAME", help="by default, a built-in one that needs no data")
+    add("--budget", choices=BUDGETS, help="cpu by default; paper is the published setting")
+    add("--data-dir", metavar="DIR", help="the folder of named data sets (or set CLJAX_DATA)")
+    add("--seeds", metavar="N", type=int, nargs="+", help="one run for each (default: 0)")
+    add("--sweep", metavar="NAME=A,B", action="extend", nargs="+", help="choose on validation data")
+    add("--out", metavar="DIR", help="the run folder (default: a new one under runs/)")
+    add("--resume", help="go on from the folder's checkpoints", **switch)
+    add("--checkpoint-seconds", metavar="S", type=float, help="time between saves (default: 60)")
+    add = parser.add_argument_group("devices and hosts").add_argument
+    add("--devices", metavar="N", type=int, help="how many devices to use (default: all)")
+    add("--runs-per-device", metavar="N", type=int, help="seeds under one vmap (a CPU's is 1)")
+    add("--distributed", help="join the hosts of a Slurm job or TPU pod", **switch)
+    add("--coordinator", metavar="HOST:PORT", help="join other hosts through this address")
+    add("--processes", metavar="N", type=int, help="with --coordinator: how many there are")
+    add("--process-id", metavar="I", type=int, help="with --coordinator: which this one is")
+    if method is not None:
+        general = parser.add_argument_group("data, network and optimiser")
+        own = parser.add_argument_group(f"settings of {method}")
+        for name, setting in table.items():
+            group = general if name in GENERAL[METHODS[method].family] else own
+            choices = f" It is {setting.rule.wanted}." if "one of" in setting.rule.wanted else ""
+            text = f"{setting.help}{choices} Default: {setting.default}.".replace("%", "%%")
+            if setting.rule.kind is bool:
+                group.add_argument(flag(name), action=argparse.BooleanOptionalAction, help=text)
+            else:
+                group.add_argument(flag(name), metavar="X", help=text)
+    return parser
+
+
+def _read(name: str, setting: Setting, text: str | bool) -> Any:
+    if isinstance(text, bool) or setting.rule.kind is str:
+        return text
+    try:
+        values = [setting.rule.kind(word) for word in text.split(",")]
+    except ValueError:
+        raise InputError(f"{flag(name)} must be {setting.rule.wanted}, not {text!r}") from None
+    return values if len(values) > 1 else values[0]
+
+
+def _read_sweep(method: str, table: dict[str, Setting], text: str) -> tuple[str, list[float]]:
+    name, equals, values = text.replace(" ", "").partition("=")
+    if not equals:
+        raise InputError(f"--sweep takes NAME=A,B,C, such as learning-rate=0.1,0.2, not {text!r}")
+    name = name.replace("-", "_")
+    require(f"setting of {method}", flag(name), map(flag, table))
+    read = _read(name, table[name], values)
+    return name, read if isinstance(read, list) else [read]
+
+
+def _listing() -> str:
+    lines = []
+    for title, entries in (("methods", METHODS), ("benchmarks", BENCHMARKS)):
+        for family in GENERAL:
+            lines += ["", f"{family.capitalize()} {title}"]
+            lines += [f"  {n:26}{e.summary}" for n, e in entries.items() if e.family == family]
+    return "\n".join(lines[1:])

@@ -1,0 +1,117 @@
+"""What the program prints."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import rich.console
+import rich.progress
+import rich.table
+from rich import box
+
+from cljax.experiment.presets import BENCHMARKS, BUILT_IN
+from cljax.experiment.settings import Config
+from cljax.records import Record
+
+_ACTIVITY = {"train": "training", "test": "testing"}
+
+
+class Console:
+    """Results go to standard output, and progress and warnings to standard error."""
+
+    def __init__(self, *, quiet: bool = False) -> None:
+        plain: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False}
+        self._out = rich.console.Console(quiet=quiet, **plain)
+        self._err = rich.console.Console(quiet=quiet, stderr=True, soft_wrap=True, **plain)
+        self._bar = rich.progress.Progress(
+            rich.progress.TextColumn("{task.description}", markup=False),
+            rich.progress.BarColumn(),
+            rich.progress.TaskProgressColumn(),
+            rich.progress.TimeRemainingColumn(),
+            rich.progress.TextColumn("left"),
+            console=self._err,
+            transient=True,
+            refresh_per_second=2,
+            speed_estimate_period=120,
+            disable=not self._err.is_terminal,
+        )
+
+    def say(self, text: str) -> None:
+        self._out.print(text, soft_wrap=True)
+
+    def warn(self, text: str) -> None:
+        self._err.print(f"warning: {text}", style="yellow")
+
+    def settings(self, config: Config, data: dict[str, Any], devices: str) -> None:
+        seeds = " ".join(map(str, config.seeds))
+        self.say(f"{config.method} on {config.benchmark} ({BENCHMARKS[config.benchmark].summary})")
+        self.say(f"budget {config.budget}, seeds {seeds}, on {devices}")
+        sizes = (f"{name} ({sum(d['examples'].values()):,} examples)" for name, d in data.items())
+        self.say("data: " + ", ".join(sizes))
+        values = config.settings | config.sweep
+        words = (f"{n.replace('_', '-')}={str(v).replace(' ', '')}" for n, v in values.items())
+        self._out.print("settings: " + " ".join(words))
+        if config.benchmark in BUILT_IN.values():
+            real = "rotated-mnist" if config.family == "stream" else "four-domains"
+            self.say(
+                f"These data are generated. For the paper's: --benchmark {real} --data-dir DIR"
+            )
+
+    @contextlib.contextmanager
+    def progress(self, steps: int) -> Iterator[None]:
+        self._task = self._bar.add_task("compiling", total=steps)
+        with self._bar if self._err.is_terminal else contextlib.nullcontext():
+            yield
+        self._bar.remove_task(self._task)
+
+    def advance(self, names: Sequence[str], kind: str, steps: int, stage: int, stages: int) -> None:
+        if steps:
+            text = f"{_title(names)}: {_ACTIVITY[kind]}, stage {stage + 1} of {stages}"
+            self._bar.update(self._task, advance=steps, description=text)
+
+    def stage_done(self, names: Sequence[str], records: Sequence[Record], stages: int) -> None:
+        at, task = records[0], self._bar.tasks[-1]
+        if any(record.stages[-1].get("mixture_full") for record in records):
+            self.warn(f"stage {at.stage} wanted a component, but all are open: raise --components")
+        if at.tests and not self._err.is_terminal:  # A log gets lines in place of a bar.
+            accuracy = np.mean([record.accuracy[-1] for record in records])
+            left = "" if task.time_remaining is None else f", {task.time_remaining:.0f} s left"
+            self._err.print(
+                f"{_title(names)}: stage {at.stage} of {stages} done, mean accuracy "
+                f"{accuracy:.1%} ({task.percentage:.0f}% of the work{left})"
+            )
+
+    def closing(self, results: dict[str, Any]) -> None:
+        accuracy, stages = np.array(results["accuracy"], float), results["stage_domains"]
+        domains = _table("domain", "untrained", "best", "final")
+        for index, name in enumerate(results["domains"]):
+            label = name if any(name in stage for stage in stages) else f"{name} (held out)"
+            rows = accuracy[:, :, index]
+            cells = rows[:, 0], rows[:, 1:].max(1), rows[:, -1]
+            domains.add_row(label, *map(percent, cells))
+        metrics = _table("metric", "%")
+        for name, metric in results["metrics"].items():
+            metrics.add_row(name.replace("_", " "), percent(metric["per_seed"]))
+        self._out.print(domains, metrics)
+        if "components" in results:
+            self.say("components open: " + " ".join(map(str, results["components"])))
+        self.say("seconds: " + ", ".join(f"{n} {s:.1f}" for n, s in results["seconds"].items()))
+
+
+def percent(per_seed: Any) -> str:
+    """A mean, with the standard deviation if there are several seeds."""
+    values = 100 * np.array(per_seed, float)
+    if math.isnan(values.mean()):
+        return "n/a"
+    return f"{values.mean():.2f}" + (f" ± {values.std(ddof=1):.2f}" if len(values) > 1 else "")
+
+
+def _table(first: str, *others: str) -> rich.table.Table:
+    columns = (rich.table.Column(name, justify="right") for name in others)
+    return rich.table.Table(first, *columns, box=box.SIMPLE_HEAD)
+
+
+def _title(names: Sequence[str]) -> str:
+    return names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1} more"

@@ -1,0 +1,171 @@
+"""Takes many runs to their ends: grouping, pacing, timing, checkpoints and stopping."""
+
+import collections
+import time
+from collections.abc import Callable, Iterable
+
+from cljax import programs
+from cljax.experiment import hosts
+from cljax.experiment.checkpoints import Arrays, Checkpoints, filled
+from cljax.experiment.console import Console
+from cljax.experiment.request import RunFailed
+from cljax.layout import Layout
+from cljax.loop import Group
+from cljax.records import Record, Run
+from cljax.types import Array
+
+_CALL_SECONDS = 0.5
+"""How long one call to the device should take: signals and the progress bar wait that long."""
+
+
+class Executor:
+    """Runs what has not finished, and returns every run's record.
+
+    Args:
+        checkpoints: Where to save and resume from; None keeps nothing.
+        should_stop: Asked after each piece of work. If so, the runs are saved and abandoned.
+    """
+
+    def __init__(
+        self,
+        console: Console,
+        checkpoints: Checkpoints | None = None,
+        *,
+        checkpoint_seconds: float = 60.0,
+        should_stop: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self.console, self.checkpoints = console, checkpoints
+        self.checkpoint_seconds, self.should_stop = checkpoint_seconds, should_stop
+        self.seconds = {"compile": 0.0, "train": 0.0, "evaluate": 0.0}
+        self.earlier_seconds = 0.0
+        self._started = time.perf_counter()
+
+    def finish(
+        self,
+        runs: dict[str, Run],
+        layout: Layout,
+        *,
+        hooks: bool,
+        every_stage: bool = True,
+        may_diverge: bool = False,
+    ) -> dict[str, Record]:
+        """Finishes runs, given by name, that share their data and their shapes.
+
+        Args:
+            may_diverge: Give up on a run whose loss is not finite, rather than on all of them.
+        """
+        arrays: dict[str, Arrays] = {}
+        records = {name: self._stored(name, arrays) for name in runs}
+        stream = next(iter(runs.values())).stream
+        waiting = collections.defaultdict(list)
+        for name, record in records.items():
+            if record.stage < len(stream.stages) and not record.failure:
+                waiting[record.position].append(name)
+        groups = [
+            names[start : start + layout.width]
+            for names in waiting.values()
+            for start in range(0, len(names), layout.width)
+        ]
+        if not groups:
+            return records
+        inputs: Array = layout.share(stream.catalogue.inputs())
+        left = [_steps_left(runs[g[0]], records[g[0]], every_stage) for g in groups]
+        with self.console.progress(sum(left)):
+            for names in groups:
+                before = layout.compile_seconds
+                members = [runs[name] for name in names]
+                group = Group(members, layout, inputs, hooks=hooks, every_stage=every_stage)
+                self.seconds["compile"] += layout.compile_seconds - before
+                if any(records[names[0]].position):
+                    self._restore(group, {name: records[name] for name in names}, arrays)
+                self._drive(group, names, may_diverge)
+                records.update(zip(names, group.records, strict=True))
+        self._on_checkpoints(Checkpoints.wait)
+        return records
+
+    def _drive(self, group: Group, names: list[str], may_diverge: bool) -> None:
+        pace = {"train": 1, "test": 1}
+        stages, layout = len(group.runs[0].stream.stages), group.layout
+        saved = mark = time.perf_counter()
+        compiled = layout.compile_seconds
+        for kind, steps in group.advance(pace.__getitem__):
+            now, compiling = time.perf_counter(), layout.compile_seconds - compiled
+            spent = now - mark - compiling
+            self.seconds["compile"] += compiling
+            self.seconds["evaluate" if kind == "test" else "train"] += spent
+            # Hosts must take the same steps and save at the same ones, so they share one clock.
+            spent, unsaved, stop = hosts.largest(spent, now - saved, self.should_stop())
+            if steps:
+                pace[kind] = max(1, int(steps * _CALL_SECONDS / max(spent, 1e-3)))
+            at, failures = group.records[0], [r.failure for r in group.records if r.failure]
+            if failures and not may_diverge:
+                self._on_checkpoints(Checkpoints.wait)
+                raise RunFailed(f"{failures[0]}: try a lower --learning-rate")
+            lost = len(failures) == len(names)
+            self.console.advance(names, kind, steps, at.stage, stages)
+            if kind == "stage":
+                if at.stage == stages:
+                    self._note_memorisation(group)
+                self.console.stage_done(names, group.records, stages)
+            if stop or lost or kind == "stage" or unsaved >= self.checkpoint_seconds:
+                self._save(group, names)
+                saved = time.perf_counter()
+            self._on_checkpoints(Checkpoints.wait if stop else Checkpoints.check)
+            if stop:
+                raise RunFailed("stopped, and saved: to go on, add --resume to the same command")
+            if lost:
+                return
+            mark, compiled = time.perf_counter(), layout.compile_seconds
+
+    def _note_memorisation(self, group: Group) -> None:
+        if group.state.memory is None:
+            return
+        before, context = group.layout.compile_seconds, group.context(-1)
+        values = group.layout.call(programs.memorisation, group.inputs, group.state, context)
+        self.seconds["compile"] += group.layout.compile_seconds - before
+        for record, value in zip(group.records, group.to_host(values), strict=True):
+            record.stages[-1]["memorisation"] = float(value)
+
+    def _save(self, group: Group, names: Iterable[str]) -> None:
+        if self.checkpoints is not None:
+            both = zip(group.records, group.to_host(group.state), strict=True)
+            runs = dict(zip(names, both, strict=True))
+            total = self.earlier_seconds + time.perf_counter() - self._started
+            self._on_checkpoints(lambda saver: saver.save(runs, self.seconds | {"total": total}))
+
+    def _on_checkpoints(self, action: Callable[[Checkpoints], None]) -> None:
+        if (saver := self.checkpoints) is not None:
+            hosts.on_first(lambda: action(saver))
+
+    def _stored(self, name: str, arrays: dict[str, Arrays]) -> Record:
+        """A run's newest record. On the first host, its state's arrays go into `arrays`."""
+
+        def read() -> dict | None:
+            found = self.checkpoints.newest(name) if self.checkpoints else None
+            if found is None:
+                return None
+            notes, arrays[name] = found
+            return notes
+
+        notes = hosts.on_first(read)
+        if notes is None:
+            return Record()
+        self.earlier_seconds = max(self.earlier_seconds, notes["seconds"]["total"])
+        self.seconds = {k: max(v, notes["seconds"][k]) for k, v in self.seconds.items()}
+        return Record(**notes["record"])
+
+    def _restore(self, group: Group, records: dict[str, Record], arrays: dict[str, Arrays]) -> None:
+        states = group.to_host(group.state)
+
+        def fill() -> None:
+            states[:] = [filled(states[0], arrays.pop(name)) for name in records]
+
+        hosts.on_first(fill)
+        group.restore(list(records.values()), hosts.from_first(states))
+
+
+def _steps_left(run: Run, record: Record, every_stage: bool) -> int:
+    stages = run.stream.stages
+    rows = (len(stages) + 1 if every_stage else 1) - len(record.tests)
+    training = sum(stage.steps for stage in stages[record.stage :]) - record.step
+    return training + rows * sum(test.steps for test in run.stream.tests)

@@ -1,0 +1,110 @@
+"""The run folder: who may write it, and which experiment it belongs to."""
+
+import contextlib
+import itertools
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from cljax.checks import InputError
+from cljax.experiment import disk
+from cljax.experiment.request import Options
+from cljax.experiment.settings import EXECUTION, Config, flag, settings_of
+
+FORMAT = 1
+_OURS = ("run.json", "results.json", "checkpoints", "accuracy.png")
+
+
+def choose(config: Config, options: Options) -> Path:
+    """The folder given, or else the first free default one; when resuming, the last used."""
+    if options.out is not None:
+        return Path(options.out).expanduser().resolve()
+    stem = Path("runs", f"{config.method}-{config.benchmark}").resolve()
+    previous = stem
+    for number in itertools.count(1):
+        path = stem if number == 1 else stem.with_name(f"{stem.name}-{number}")
+        if not _holds_run(path):
+            break
+        previous = path
+    return previous if options.resume else path
+
+
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Makes a folder, and holds it against other processes. The lock dies with its process.
+
+    If bad input shows before anything is saved, what was made is removed, so that the corrected
+    command can use the same folder.
+    """
+    made = list(itertools.takewhile(lambda folder: not folder.exists(), (path, *path.parents)))
+    lock = filelock.FileLock(path / ".lock", blocking=False)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(f"another process is writing {path}: wait, or change --out") from None
+    except OSError as error:
+        raise InputError(f"cannot write to {path} ({error.strerror}): change --out") from error
+    unclaimed = not _holds_run(path)
+    try:
+        yield
+    except InputError:
+        if unclaimed and not (path / "checkpoints").exists():
+            with contextlib.suppress(OSError):
+                for name in ("run.json", ".lock"):
+                    (path / name).unlink(missing_ok=True)
+                for folder in made:
+                    folder.rmdir()
+        raise
+    finally:
+        lock.release()
+
+
+def claim(path: Path, config: Config, data: dict[str, Any], resume: bool) -> None:
+    """Marks a folder as this experiment's, or checks that it already is."""
+    wanted = {"format": FORMAT, **asdict(config), "data": data}
+    if not _holds_run(path):
+        disk.write_json(path / "run.json", wanted)
+        return
+    if not resume:
+        raise InputError(f"{path} already holds a run: add --resume, or change --out")
+    try:
+        stored = json.loads((path / "run.json").read_text("utf-8-sig"))
+        if stored["format"] > FORMAT:
+            raise InputError(f"{path} has format {stored['format']}: upgrade cljax to open it")
+        differences = _differences(stored, wanted)
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{path / 'run.json'} is missing or damaged ({error}): restore it, or change --out"
+        ) from error
+    if differences:
+        raise InputError(f"{path} holds another run ({'; '.join(differences)}): change --out")
+
+
+def _holds_run(path: Path) -> bool:
+    return any((path / name).exists() for name in _OURS)
+
+
+def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
+    pairs = {name: (stored[name], wanted[name]) for name in ("method", "benchmark", "seeds")}
+    if all(old == new for old, new in pairs.values()):
+        pairs["sweep"] = list(stored["sweep"].items()), list(wanted["sweep"].items())
+        # A setting that is newer than the folder had its default there.
+        for name, setting in settings_of(wanted["method"]).items():
+            if name not in EXECUTION:
+                pairs[name] = (
+                    stored["settings"].get(name, setting.default),
+                    wanted["settings"][name],
+                )
+    found = [f"{flag(n)} was {old}, not {new}" for n, (old, new) in pairs.items() if old != new]
+    return found or [
+        f"the data in {name} have changed"
+        for name, summary in wanted["data"].items()
+        if stored["data"][name]["sha256"] != summary["sha256"]
+    ]

@@ -1,0 +1,176 @@
+"""The named benchmarks and their settings. This module does not import JAX."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Values = dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Benchmark:
+    """Data, a scenario, and settings. A setting that the chosen method lacks is passed over.
+
+    Attributes:
+        scenario: How a stream's domains are made: "angles" (0 to 150 degrees), or `count`
+            "rotations", "permutations" or "splits". An episodic domain is a whole data set.
+        defaults, methods, budgets: Settings, each overriding the one before.
+    """
+
+    family: Literal["stream", "episodic"]
+    summary: str
+    datasets: tuple[str, ...]
+    scenario: Literal["whole", "angles", "rotations", "permutations", "splits"] = "whole"
+    count: int = 1
+    defaults: Values = field(default_factory=dict)
+    methods: dict[str, Values] = field(default_factory=dict)
+    budgets: dict[str, Values] = field(default_factory=dict)
+
+
+BUDGETS = ("smoke", "cpu", "paper")
+BUILT_IN = {"stream": "rotated-digits", "episodic": "three-domains"}
+SMOKE: dict[str, Values] = {
+    "stream": {"examples": 1000, "epochs": 1, "anchor_steps": 5, "fisher_examples": 100},
+    "episodic": {
+        "episodes": 12,
+        "meta_batch": 2,
+        "test_episodes": 4,
+        "test_queries": 5,
+        "width": 8,
+    },
+}
+
+# Kim and Saad publish no settings for their baselines. Their ER adds two means.
+_KIM_SAAD = {"held_out": "150", "batch_size": 512, "memory_size": 10_000, "means": "two"}
+
+# From Buzzega et al. (2020), for a memory of 500. They give none for joint, quantile, er-ace and
+# cls-er, whose rates come from a sweep on validation images (see docs/results.md).
+_DOMAIN_SHIFT = {"batch_size": 128, "replay_size": 128, "memory_size": 500, "learning_rate": 0.2}
+_ROTATED: dict[str, Values] = {
+    "ewc": {"learning_rate": 0.1, "strength": 0.7},
+    "si": {"learning_rate": 0.1, "strength": 1.0, "damping": 1.0},
+    "agem": {"learning_rate": 0.3},
+    "gss": {"comparisons": 128},
+    "hal": {"learning_rate": 0.1, "feature_decay": 0.5, "feature_weight": 0.1},
+    "derpp": {"label_weight": 1.0},
+}
+_PERMUTED: dict[str, Values] = {
+    "ewc": {"learning_rate": 0.1, "strength": 0.7},
+    "si": {"learning_rate": 0.1, "strength": 0.5, "damping": 1.0},
+    "agem": {"learning_rate": 0.1},
+    "gss": {"learning_rate": 0.1, "comparisons": 10},
+    "hal": {"learning_rate": 0.1, "feature_decay": 0.3, "feature_weight": 0.1},
+    "der": {"logit_weight": 1.0},
+    "derpp": {"logit_weight": 1.0},
+}
+_SPLIT: dict[str, Values] = {
+    "ewc": {"strength": 90.0},
+    "si": {"learning_rate": 0.1, "strength": 1.0, "damping": 0.9},
+    "er": {"learning_rate": 0.1},
+    "agem": {"learning_rate": 0.1, "replay_size": 128},
+    "gss": {"learning_rate": 0.1, "batch_size": 128, "comparisons": 10},
+    "hal": {
+        "learning_rate": 0.1,
+        "batch_size": 128,
+        "replay_size": 128,
+        "feature_decay": 0.2,
+        "feature_weight": 0.5,
+    },
+    "der": {"logit_weight": 1.0, "replay_size": 128},
+    "derpp": {"logit_weight": 1.0},
+}
+
+_ZHANG = {
+    "width": 64,
+    "episodes": 5000 * 32,
+    "meta_batch": 32,
+    "queries": 15,
+    "weight_samples": 5,
+    "inner_steps": [1, 5, 3, 3],
+    "test_steps": [3, 10, 5, 5],
+    "inner_rate": [0.1, 0.1, 0.1, 0.05],
+    "learning_rate": [1e-3, 1e-3, 1e-4, 1e-4],
+    "nu": [0.05, 0.005, 1.0, 1.0],
+    "trial_episodes": 300 * 32,
+    "remat": True,
+    "chunk_size": 1,
+}
+
+BENCHMARKS = {
+    "rotated-digits": Benchmark(
+        family="stream",
+        summary="built in: generated digits at 7 angles in turn, the last held out",
+        datasets=("digits",),
+        scenario="angles",
+        defaults={"held_out": "150", "batch_size": 64, "memory_size": 1000, "learning_rate": 0.05},
+    ),
+    "rotated-mnist": Benchmark(
+        family="stream",
+        summary="Kim and Saad's protocol: 6 angles shuffled together, 150 degrees held out",
+        datasets=("mnist",),
+        scenario="angles",
+        defaults=_KIM_SAAD | {"order": "shuffled"},
+    ),
+    "rotated-mnist-sequential": Benchmark(
+        family="stream",
+        summary="the same angles in ascending order",
+        datasets=("mnist",),
+        scenario="angles",
+        defaults=_KIM_SAAD,
+    ),
+    "rotated-mnist-20": Benchmark(
+        family="stream",
+        summary="20 angles, drawn from 0 to 180 degrees by the seed",
+        datasets=("mnist",),
+        scenario="rotations",
+        count=20,
+        defaults=_DOMAIN_SHIFT,
+        methods=_ROTATED,
+    ),
+    "permuted-mnist": Benchmark(
+        family="stream",
+        summary="20 permutations of the pixels, drawn by the seed",
+        datasets=("mnist",),
+        scenario="permutations",
+        count=20,
+        defaults=_DOMAIN_SHIFT,
+        methods=_PERMUTED,
+    ),
+    "split-mnist": Benchmark(
+        family="stream",
+        summary="5 pairs of digits, class-incremental",
+        datasets=("mnist",),
+        scenario="splits",
+        count=5,
+        defaults={"batch_size": 10, "replay_size": 10, "memory_size": 500, "learning_rate": 0.03},
+        methods=_SPLIT,
+    ),
+    "split-cifar100": Benchmark(
+        family="stream",
+        summary="10 groups of 10 classes, class-incremental, with a ResNet-18",
+        datasets=("cifar100",),
+        scenario="splits",
+        count=10,
+        defaults={
+            "network": "resnet18",
+            "width": 8,
+            "epochs": 3,
+            "augment": True,
+            "batch_size": 32,
+            "replay_size": 32,
+            "memory_size": 2000,
+        },
+        budgets={"smoke": {"width": 4}, "paper": {"width": 64, "epochs": 50}},
+    ),
+    "three-domains": Benchmark(
+        family="episodic",
+        summary="built in: generated glyphs, textures and palettes",
+        datasets=("glyphs", "textures", "palettes"),
+        defaults={"episodes": 400, "test_episodes": 40, "trial_episodes": 96},
+    ),
+    "four-domains": Benchmark(
+        family="episodic",
+        summary="Zhang et al.'s: Omniglot, CIFAR-FS, miniImageNet and VGG Flowers",
+        datasets=("omniglot", "cifar_fs", "mini_imagenet", "vgg_flowers"),
+        budgets={"paper": _ZHANG},
+    ),
+}

@@ -1,0 +1,111 @@
+"""`cljax.train` once its request is parsed: the folder, the signals, the study and the files."""
+
+import contextlib
+import json
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from cljax.experiment import disk, folder, hosts, results, study
+from cljax.experiment.checkpoints import Checkpoints
+from cljax.experiment.console import Console, percent
+from cljax.experiment.execution import Executor
+from cljax.experiment.request import Options
+from cljax.experiment.settings import Config, flag
+
+
+def train(config: Config, options: Options) -> None:
+    started = time.perf_counter()
+    hosts.join(options)
+    cache_compilations()
+    console = Console(quiet=not hosts.is_first())
+    streams = study.streams_of(config, options)
+    stream = streams[config.seeds[0]]
+    data, path = results.data_of(stream), folder.choose(config, options)
+    with contextlib.ExitStack() as stack:
+
+        def open_folder() -> bool:
+            stack.enter_context(folder.locked(path))
+            folder.claim(path, config, data, options.resume)
+            return _is_finished(path)
+
+        if hosts.on_first(open_folder):
+            console.say(f"{path} holds the finished run, so there is nothing to do")
+            return
+        devices = jax.devices()[: options.devices or None]
+        console.settings(config, data, f"{len(devices)} x {devices[0].device_kind}")
+        executor = Executor(
+            console,
+            Checkpoints(path / "checkpoints", console.warn),
+            checkpoint_seconds=options.checkpoint_seconds,
+            should_stop=stack.enter_context(_stop_requests()),
+        )
+        extra = {}
+        if config.sweep:
+            extra["sweep"] = study.sweep(config, executor, options)
+            config = config.with_settings(extra["sweep"]["winner"])
+            _show_sweep(console, extra["sweep"])
+        records = study.run_seeds(config, streams, executor, options)
+        total = executor.earlier_seconds + time.perf_counter() - started
+        found = results.results_of(config, stream, records) | extra
+        found["seconds"] = executor.seconds | {"total": total}
+        hosts.on_first(lambda: _write(path, found))
+        console.closing(found)
+        console.say(f"wrote results.json and accuracy.png in {path}")
+
+
+def cache_compilations() -> None:
+    """Keeps compiled programs between commands, unless the user has set up JAX's cache."""
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "cljax", "jax")
+        with contextlib.suppress(OSError):
+            home.mkdir(parents=True, exist_ok=True)
+            jax.config.update("jax_compilation_cache_dir", str(home))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def _is_finished(path: Path) -> bool:
+    try:
+        return "metrics" in json.loads((path / "results.json").read_text("utf-8-sig"))
+    except (OSError, ValueError, TypeError):  # The checkpoints can make it again.
+        return False
+
+
+def _write(path: Path, found: dict[str, Any]) -> None:
+    from cljax.experiment import plots  # Matplotlib is slow to import, and only needed here.
+
+    disk.write_bytes(path / "accuracy.png", plots.png(plots.accuracy_by_domain(found)))
+    disk.write_json(path / "results.json", found)  # Last, since it marks the run as finished.
+
+
+def _show_sweep(console: Console, sweep: dict[str, Any]) -> None:
+    for values, scores in zip(sweep["candidates"], sweep["validation_accuracy"], strict=True):
+        flags = " ".join(f"{flag(name)} {value:g}" for name, value in values.items())
+        score = percent(scores).replace("n/a", "diverged")
+        console.say(f"validation: {flags}: {score}{' (chosen)' * (values == sweep['winner'])}")
+
+
+@contextlib.contextmanager
+def _stop_requests() -> Iterator[Callable[[], bool]]:
+    """Turns a first Ctrl-C or SIGTERM into a request to save and stop. A second stops at once."""
+    asked = threading.Event()
+
+    def handle(number: int, frame: Any) -> None:
+        if asked.is_set():
+            raise KeyboardInterrupt
+        asked.set()
+
+    in_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
+    before = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield asked.is_set
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,92 @@
+"""The contents of `results.json`."""
+
+import importlib.metadata
+import platform
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+import cljax
+from cljax import metrics
+from cljax.data import Stream
+from cljax.experiment.settings import Config
+from cljax.records import Record
+
+FORMAT = 1
+
+
+def versions() -> dict[str, str]:
+    found = {name: importlib.metadata.version(name) for name in ("jax", "flax", "optax", "numpy")}
+    return {"cljax": cljax.__version__, "python": platform.python_version(), **found}
+
+
+def data_of(stream: Stream) -> dict[str, Any]:
+    """Each data set's size and hash, and the classes of its splits where those differ."""
+    found = {}
+    for data in stream.catalogue.datasets:
+        splits = {
+            name: np.unique(data.y[data.split == index]).tolist()
+            for index, name in enumerate(("train", "val", "test"))
+        }
+        by_class = splits["train"] != splits["test"]
+        found[data.name] = data.summary | ({"classes": splits} if by_class else {})
+    return found
+
+
+def summary(per_seed: Sequence[float]) -> dict[str, Any]:
+    """The mean and the sample standard deviation. What is undefined is NaN here, null in JSON."""
+    std = float(np.std(per_seed, ddof=1)) if len(per_seed) > 1 else float("nan")
+    return {"mean": float(np.mean(per_seed)), "std": std, "per_seed": list(per_seed)}
+
+
+@jax.jit
+def _final_metrics(accuracy: Any, trained: Any, sizes: Any) -> dict[str, Any]:
+    return {
+        "average_accuracy": metrics.average_accuracy(accuracy),
+        "example_accuracy": metrics.example_accuracy(accuracy, sizes),
+        "worst_accuracy": metrics.worst_accuracy(accuracy),
+        "target_accuracy": metrics.target_accuracy(accuracy, trained),
+        "forgetting": metrics.forgetting(accuracy, trained),
+        "backward_transfer": metrics.backward_transfer(accuracy, trained),
+        "forward_transfer": metrics.forward_transfer(accuracy, trained),
+    }
+
+
+def metrics_of(record: Record, stream: Stream) -> dict[str, float]:
+    """A run's metrics. If it was tested only at its end, those that need more rows are NaN."""
+    accuracy = np.full((len(stream.stages) + 1, len(stream.tests)), np.nan)
+    accuracy[-len(record.tests) :] = record.accuracy
+    sizes = np.array([test["count"] for test in record.tests[-1]])
+    found = {n: float(v) for n, v in _final_metrics(accuracy, stream.trained, sizes).items()}
+    if stream.trained.any(0).all():
+        del found["target_accuracy"]
+    if "memorisation" in record.stages[-1]:
+        found["memorisation"] = record.stages[-1]["memorisation"]
+    return found
+
+
+def results_of(config: Config, stream: Stream, records: Sequence[Record]) -> dict[str, Any]:
+    by_seed = [metrics_of(record, stream) for record in records]
+    results = {
+        "format": FORMAT,
+        "method": config.method,
+        "benchmark": config.benchmark,
+        "seeds": config.seeds,
+        "config": {"budget": config.budget, **config.settings, "data": data_of(stream)},
+        "versions": versions(),
+        "devices": [device.device_kind for device in jax.devices()],
+        "domains": list(stream.domains),
+        "stage_domains": [list(stage.domains) for stage in stream.stages],
+        "accuracy": [record.accuracy.tolist() for record in records],
+        "metrics": {name: summary([seed[name] for seed in by_seed]) for name in by_seed[0]},
+        "stages": [record.stages for record in records],
+    }
+    if "components" in records[0].stages[-1]:
+        results["components"] = [record.stages[-1]["components"] for record in records]
+        results["component_weights"] = [
+            [[weight / test["count"] for weight in test["weights"]] for test in record.tests[-1]]
+            for record in records
+        ]
+    return results

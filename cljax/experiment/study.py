@@ -1,0 +1,65 @@
+"""An experiment from start to end: the sweep, if there is one, and then a run for each seed."""
+
+from typing import Any
+
+import numpy as np
+
+from cljax.data import Stream
+from cljax.experiment import assembly
+from cljax.experiment.execution import Executor
+from cljax.experiment.presets import Values
+from cljax.experiment.request import Options, RunFailed
+from cljax.experiment.settings import Config
+from cljax.records import Record
+
+
+def streams_of(config: Config, options: Options) -> dict[int, Stream]:
+    datasets = assembly.datasets_of(config, options.data_dir)
+    streams = {seed: assembly.stream_of(config, datasets, seed) for seed in config.seeds}
+    assembly.run_of(config, streams[config.seeds[0]], 0)  # Checks the settings against the stages.
+    return streams
+
+
+def run_seeds(
+    config: Config,
+    streams: dict[int, Stream],
+    executor: Executor,
+    options: Options,
+    *,
+    every_stage: bool = True,
+) -> list[Record]:
+    layout = assembly.layout_of(
+        config.family, len(streams), options.devices, options.runs_per_device
+    )
+    runs = {
+        f"seed-{seed}": assembly.run_of(config, stream, seed, layout.episode_devices)
+        for seed, stream in streams.items()
+    }
+    hooks = not config.settings["task_free"]
+    return list(executor.finish(runs, layout, hooks=hooks, every_stage=every_stage).values())
+
+
+def sweep(config: Config, executor: Executor, options: Options) -> dict[str, Any]:
+    """Scores each candidate by its final validation accuracy on the domains it trained on."""
+    config, candidates = config.with_settings({"test_split": "val"}), config.candidates()
+    streams = streams_of(config, options)
+    count = len(candidates) * len(streams)
+    layout = assembly.layout_of(config.family, count, options.devices, options.runs_per_device)
+    runs = {
+        f"sweep-{index}-seed-{seed}": assembly.run_of(
+            config.with_settings(values), stream, seed, layout.episode_devices
+        )
+        for index, values in enumerate(candidates)
+        for seed, stream in streams.items()
+    }
+    hooks = not config.settings["task_free"]
+    records = executor.finish(runs, layout, hooks=hooks, every_stage=False, may_diverge=True)
+    scores = [
+        np.nan if record.failure else record.accuracy[-1][runs[name].stream.trained.any(0)].mean()
+        for name, record in records.items()
+    ]
+    table = np.reshape(scores, (len(candidates), len(streams)))
+    if np.isnan(table.mean(1)).all():
+        raise RunFailed("every swept setting diverged: sweep lower rates")
+    winner: Values = candidates[np.nanargmax(table.mean(1))]
+    return {"candidates": candidates, "validation_accuracy": table.tolist(), "winner": winner}

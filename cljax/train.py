@@ -1,0 +1,8 @@
+"""`python -m cljax.train`: runs one method on one benchmark."""
+
+import sys
+
+from cljax.experiment.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main())
