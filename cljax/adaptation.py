@@ -31,12 +31,14 @@ def adapt(
     steps: int,
     first_order: bool = False,
     remat: bool = False,
-) -> Tree:
+) -> tuple[Tree, Array]:
     """MAML's inner loop (Finn et al., 2017): `steps` steps of gradient descent.
+
+    Returns the adapted parameters, and the loss before each step [steps].
 
     >>> half_square = lambda key, w: w**2 / 2
     >>> key = jax.random.key(0)
-    >>> meta_loss = lambda w: half_square(key, adapt(key, half_square, w, rate=0.1, steps=1))
+    >>> meta_loss = lambda w: half_square(key, adapt(key, half_square, w, rate=0.1, steps=1)[0])
     >>> round(float(jax.grad(meta_loss)(1.0)), 2)
     0.81
 
@@ -49,9 +51,9 @@ def adapt(
             one step, whatever their number.
     """
 
-    def descend(key: Key, params: Tree) -> Tree:
-        gradient = _gradient(key, loss, params, data, first_order)
-        return jax.tree.map(lambda p, g: p - rate * g, params, gradient)
+    def descend(params: Tree, key: Key) -> tuple[Tree, Array]:
+        value, gradient = _gradient(key, loss, params, data, first_order)
+        return jax.tree.map(lambda p, g: p - rate * g, params, gradient), value
 
     return _iterate(key, descend, params, steps, remat)
 
@@ -67,7 +69,7 @@ def adapt_variational(
     steps: int,
     first_order: bool = False,
     remat: bool = False,
-) -> "Gaussian":
+) -> tuple["Gaussian", Array]:
     """VC-BML's inner loop (eq. 15): descends expected_loss + kl_weight * KL(q || start).
 
     The KL pulls a mean back by rate * kl_weight / variance of its displacement, which diverges
@@ -75,7 +77,7 @@ def adapt_variational(
 
     Args:
         expected_loss: (key, q, *data) -> an estimate of the loss under the Gaussian q.
-        start: Both the starting point and the prior. Other arguments are as in `adapt`.
+        start: Both the starting point and the prior. The rest is as in `adapt`.
     """
     chex.assert_trees_all_equal_shapes(start.mean, start.log_variance)
     pull = rate * kl_weight
@@ -86,14 +88,14 @@ def adapt_variational(
     def variance_step(v: Array, g: Array, v0: Array) -> Array:
         return v - rate * g - pull * jnp.expm1(v - v0) / 2
 
-    def descend(key: Key, q: "Gaussian") -> "Gaussian":
-        g = _gradient(key, expected_loss, q, data, first_order)
+    def descend(q: "Gaussian", key: Key) -> tuple["Gaussian", Array]:
+        value, g = _gradient(key, expected_loss, q, data, first_order)
         m0, v0 = start.mean, start.log_variance
         return replace(
             q,
             mean=jax.tree.map(mean_step, q.mean, g.mean, m0, v0),
             log_variance=jax.tree.map(variance_step, q.log_variance, g.log_variance, v0),
-        )
+        ), value
 
     return _iterate(key, descend, start, steps, remat)
 
@@ -103,15 +105,20 @@ def _gradient(
 ) -> Tree:
     if first_order:
         point, data = jax.lax.stop_gradient((point, data))
-    return jax.grad(loss, argnums=1)(key, point, *data)
+    return jax.value_and_grad(loss, argnums=1)(key, point, *data)
 
 
 def _iterate(
-    key: Key, descend: Callable[[Key, Tree], Tree], start: Tree, steps: int, remat: bool
-) -> Tree:
+    key: Key,
+    descend: Callable[[Tree, Key], tuple[Tree, Array]],
+    start: Tree,
+    steps: int,
+    remat: bool,
+) -> tuple[Tree, Array]:
     chex.assert_scalar_non_negative(steps)
     keys = jax.random.split(key, steps)
+    step = jax.checkpoint(descend, prevent_cse=steps == 1) if remat else descend
     if steps == 1:  # A scan of one step would only cost time to trace.
-        return (jax.checkpoint(descend) if remat else descend)(keys[0], start)
-    step = jax.checkpoint(descend, prevent_cse=False) if remat else descend
-    return jax.lax.scan(lambda point, key: (step(key, point), None), start, keys)[0]
+        point, value = step(start, keys[0])
+        return point, value[None]
+    return jax.lax.scan(step, start, keys)

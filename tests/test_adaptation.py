@@ -23,14 +23,16 @@ def linear_loss(key, w, data):
 @pytest.mark.parametrize(("first_order", "expected"), [(False, 0.81), (True, 0.9)])
 def test_the_meta_gradient_of_a_parabola(first_order, expected):
     inner = partial(adapt, KEY, half_square, rate=0.1, steps=1, first_order=first_order)
-    assert jax.grad(lambda w: half_square(KEY, inner(w)))(1.0) == pytest.approx(expected)
+    assert jax.grad(lambda w: half_square(KEY, inner(w)[0]))(1.0) == pytest.approx(expected)
 
     def mean_only(key, q):
         return half_square(key, q.mean)
 
     def variational(w):
         options = {"rate": 0.1, "kl_weight": 1e-3, "steps": 1, "first_order": first_order}
-        return mean_only(KEY, adapt_variational(KEY, mean_only, gaussian.around(w, 0.0), **options))
+        return mean_only(
+            KEY, adapt_variational(KEY, mean_only, gaussian.around(w, 0.0), **options)[0]
+        )
 
     assert jax.grad(variational)(jnp.float32(1)) == pytest.approx(expected)
 
@@ -44,7 +46,7 @@ def test_the_meta_gradient_matches_finite_differences():
         return losses_of(w, query).mean()
 
     def ours(w):
-        return linear_loss(KEY, adapt(KEY, linear_loss, w, support, rate=0.2, steps=3), query)
+        return linear_loss(KEY, adapt(KEY, linear_loss, w, support, rate=0.2, steps=3)[0], query)
 
     np.testing.assert_allclose(jax.grad(ours)(start), numerical_gradient(by_hand, start), atol=1e-5)
 
@@ -59,15 +61,16 @@ def test_the_variational_step_descends_the_loss_plus_the_kl():
     for _ in range(3):
         slope = jax.grad(lambda q: expected_loss(KEY, q) + 0.7 * gaussian.kl(q, start))(q)
         q = jax.tree.map(lambda a, b: a - 0.1 * b, q, slope)
-    found = adapt_variational(KEY, expected_loss, start, rate=0.1, kl_weight=0.7, steps=3)
+    found, losses = adapt_variational(KEY, expected_loss, start, rate=0.1, kl_weight=0.7, steps=3)
     chex.assert_trees_all_close(found, q, rtol=1e-5)
+    assert losses.shape == (3,) and losses[0] == pytest.approx(6 + np.exp(-1))
 
 
 @pytest.mark.parametrize("log_variance", [-14.0, -200.0])
 def test_a_tiny_variance_does_not_blow_up(log_variance):
     def moved(start):
         options = {"rate": 0.1, "kl_weight": 8e-5, "steps": 30}
-        return adapt_variational(KEY, lambda key, q: q.mean, start, **options).mean
+        return adapt_variational(KEY, lambda key, q: q.mean, start, **options)[0].mean
 
     value, slope = jax.value_and_grad(moved)(gaussian.around(jnp.float32(1), log_variance))
     assert value == pytest.approx(0.9)
@@ -79,7 +82,7 @@ def test_remat_bounds_the_memory_of_50_steps_with_equal_gradients():
 
     def compiled(remat):
         def outer(w):
-            adapted = adapt(KEY, linear_loss, w, data, rate=0.01, steps=50, remat=remat)
+            adapted, _ = adapt(KEY, linear_loss, w, data, rate=0.01, steps=50, remat=remat)
             return linear_loss(KEY, adapted, data)
 
         return jax.jit(jax.grad(outer)).lower(w).compile()

@@ -25,6 +25,7 @@ _EPISODE_SETTINGS = (
     "episodes", "meta_batch", "ways", "shots", "queries", "test_episodes", "test_queries",
 )  # fmt: skip
 _MOST_RUNS_PER_DEVICE = 32
+_layout = functools.cache(Layout)  # Experiments in one process then share compiled programs.
 
 
 def datasets_of(config: Config, data_dir: str | None) -> list[Dataset]:
@@ -117,7 +118,6 @@ def _builder(
     return build
 
 
-@functools.cache  # Experiments in one process then share their compiled programs.
 def layout_of(family: str, runs: int, devices: int = 0, runs_per_device: int = 0) -> Layout:
     """Spreads the runs over the devices, or the meta-batch if there are too few runs."""
     present = jax.devices()
@@ -127,7 +127,7 @@ def layout_of(family: str, runs: int, devices: int = 0, runs_per_device: int = 0
         raise InputError("a run on several hosts uses all their devices: drop --devices")
     used = present[: devices or len(present)]
     if family == "episodic" and runs < len(used):
-        return Layout(used, spread="episodes")
+        return _layout(tuple(used), spread="episodes")
     if jax.process_count() == 1:
         used = used[:runs]
     if not runs_per_device:
@@ -135,4 +135,4 @@ def layout_of(family: str, runs: int, devices: int = 0, runs_per_device: int = 0
         runs_per_device = (
             1 if family == "episodic" or trees.prefers_loops() else _MOST_RUNS_PER_DEVICE
         )
-    return Layout(used, runs_per_device=min(runs_per_device, -(-runs // len(used))))
+    return _layout(tuple(used), runs_per_device=min(runs_per_device, -(-runs // len(used))))

@@ -123,7 +123,10 @@ def _checkpointer() -> Any:
     logging.getLogger("absl").setLevel(logging.ERROR)
     # One host writes whole arrays, so Orbax must not wait for the others.
     alone = ocp.options.MultiprocessingOptions(active_processes={0})
-    handler = ocp.PyTreeCheckpointHandler(use_compression=False, multiprocessing_options=alone)
+    # Orbax's OCDBT layout globs its own path, and loses the arrays if that holds a bracket.
+    handler = ocp.PyTreeCheckpointHandler(
+        use_ocdbt=False, use_compression=False, multiprocessing_options=alone
+    )
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 

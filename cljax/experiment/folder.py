@@ -13,7 +13,7 @@ import filelock
 from cljax.checks import InputError
 from cljax.experiment import disk
 from cljax.experiment.request import Options
-from cljax.experiment.settings import EXECUTION, Config, flag, settings_of
+from cljax.experiment.settings import Config, changed_settings, flag
 
 FORMAT = 1
 _OURS = ("run.json", "results.json", "checkpoints", "accuracy.png")
@@ -92,19 +92,17 @@ def _holds_run(path: Path) -> bool:
 
 
 def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
-    pairs = {name: (stored[name], wanted[name]) for name in ("method", "benchmark", "seeds")}
-    if all(old == new for old, new in pairs.values()):
-        pairs["sweep"] = list(stored["sweep"].items()), list(wanted["sweep"].items())
-        # A setting that is newer than the folder had its default there.
-        for name, setting in settings_of(wanted["method"]).items():
-            if name not in EXECUTION:
-                pairs[name] = (
-                    stored["settings"].get(name, setting.default),
-                    wanted["settings"][name],
-                )
-    found = [f"{flag(n)} was {old}, not {new}" for n, (old, new) in pairs.items() if old != new]
-    return found or [
-        f"the data in {name} have changed"
-        for name, summary in wanted["data"].items()
-        if stored["data"][name]["sha256"] != summary["sha256"]
+    request = [
+        f"{flag(name)} was {stored[name]}, not {wanted[name]}"
+        for name in ("method", "benchmark", "seeds", "sweep")
+        if json.dumps(stored[name]) != json.dumps(wanted[name])  # A sweep's order counts too.
     ]
+    return (
+        request
+        or changed_settings(wanted["method"], stored["settings"], wanted["settings"])
+        or [
+            f"the data in {name} have changed"
+            for name, summary in wanted["data"].items()
+            if stored["data"][name]["sha256"] != summary["sha256"]
+        ]
+    )

@@ -154,6 +154,15 @@ def resolve(
     )
 
 
+def changed_settings(method: str, stored: Values, wanted: Values) -> list[str]:
+    """How stored settings differ. One that is newer than the store had its default there."""
+    return [
+        f"{flag(name)} was {old}, not {wanted[name]}"
+        for name, setting in settings_of(method).items()
+        if name not in EXECUTION and (old := stored.get(name, setting.default)) != wanted[name]
+    ]
+
+
 def dataset_names(preset: Benchmark, values: Values) -> list[str]:
     chosen = values.get("domains", "all")
     return list(preset.datasets) if chosen == "all" else [n.strip() for n in chosen.split(",")]

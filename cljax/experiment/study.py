@@ -27,6 +27,7 @@ def run_seeds(
     options: Options,
     *,
     every_stage: bool = True,
+    may_diverge: bool = False,
 ) -> list[Record]:
     layout = assembly.layout_of(
         config.family, len(streams), options.devices, options.runs_per_device
@@ -36,7 +37,10 @@ def run_seeds(
         for seed, stream in streams.items()
     }
     hooks = not config.settings["task_free"]
-    return list(executor.finish(runs, layout, hooks=hooks, every_stage=every_stage).values())
+    records = executor.finish(
+        runs, layout, hooks=hooks, every_stage=every_stage, may_diverge=may_diverge
+    )
+    return list(records.values())
 
 
 def sweep(config: Config, executor: Executor, options: Options) -> dict[str, Any]:

@@ -48,7 +48,10 @@ QUICK = ("--budget", "smoke", "--examples", 200)
         ("--method er --devices 99", "more than the 4"),
         ("--method er --checkpoint-seconds 0", "--checkpoint-seconds must be"),
         ("--method er --processes 2", "--coordinator"),
-        ("--method vcbml --episodes 8", "at least 6 meta-batches"),
+        (
+            "--method vcbml --episodes 8 --network mlp --width 2 --test-episodes 1",
+            "at least 6 meta-batches",
+        ),
     ],
 )
 def test_bad_input_gets_one_line_and_status_2(flags, message, capsys, monkeypatch, tmp_path):
@@ -89,8 +92,10 @@ def test_every_preset_names_a_real_setting_and_resolves():
 
 def test_the_results_file_and_plot(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert train("a [b]/é", "--method", "quantile", "--budget", "smoke", "--seeds", 3, 1) == 0
-    output, out = capsys.readouterr().out, tmp_path / "a [b]/é"
+    assert (
+        train("a [b]/é %20#?*", "--method", "quantile", "--budget", "smoke", "--seeds", 3, 1) == 0
+    )
+    output, out = capsys.readouterr().out, tmp_path / "a [b]/é %20#?*"
     assert all(
         text in output for text in ("alpha=0.9999", "150° (held out)", "--data-dir", "a [b]")
     )

@@ -56,14 +56,16 @@ def test_every_method_resumes_in_a_new_process_to_the_same_bit(tmp_path):
         out = tmp_path / f"{method}-stopped"
         assert stopped(out, *flags_of(method), after=7) == 1
         assert saved(out)[0]["step"] > 0
-        commands.append([*map(str, flags_of(method)), "--out", str(out), "--resume"])
+        commands.append(
+            [*map(str, flags_of(method)), "--out", str(out), "--resume", "--devices", "1"]
+        )
     script = f"""
 import sys
 from cljax.experiment.cli import main
 assert not any(main(command) for command in {commands})
 assert "tensorflow" not in sys.modules
 """
-    finish(start("-c", script, module=None))
+    finish(start("-c", script, module=None, devices=4))
     for method in METHODS:
         assert_same(tmp_path / method, tmp_path / f"{method}-stopped")
 
@@ -169,7 +171,7 @@ def flip_a_byte(newest):
     largest.write_bytes(content)
 
 
-def edit_record(newest, old='"step": 2', new='"step": 3'):
+def edit_record(newest, old='"step": ', new='"step": 1'):
     text = (newest / "record.json").read_text()
     assert old in text
     (newest / "record.json").write_text(text.replace(old, new))

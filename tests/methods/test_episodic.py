@@ -72,6 +72,7 @@ LOG_PI = np.array(
 def test_a_vcbml_step_and_prediction_match_numpy_as_the_variance_vanishes(vectorize):
     options = {"nu": 0.5, "kl_divisor": 10.0, "likelihood_scale": 0.25, "support_scale": 2.0}
     options |= {"components": 3, "weight_samples": 2, "vectorize": vectorize}
+    options |= {"stick_scale": 0.5, "test_samples": 2 if vectorize == "always" else 0}
     learner = cljax.vcbml(LINEAR, optax.sgd(1.0), **SHARP, **options)
     state = two_open(learner)
     moved, info = jax.jit(learner.step)(KEY, state, EPISODES)
@@ -88,7 +89,8 @@ def test_a_vcbml_step_and_prediction_match_numpy_as_the_variance_vanishes(vector
 
     found = jax.jit(learner.predict)(KEY, state, QUERIES, support=SUPPORT)
     tuned = [adapted(w, SUPPORT, 3) for w in means]
-    weights = scipy.special.softmax(LOG_PI - [2 * losses_of(w, SUPPORT).mean() for w in tuned])
+    path = [[losses_of(adapted(w, SUPPORT, n), SUPPORT).mean() for n in (1, 2, 3)] for w in means]
+    weights = scipy.special.softmax(0.5 * LOG_PI - 2 * np.mean(path, axis=1))
     each = scipy.special.softmax(np.float64(QUERIES) @ tuned, axis=2)
     np.testing.assert_allclose(found.probabilities(), np.tensordot(weights, each, 1), atol=1e-5)
 
@@ -175,7 +177,13 @@ def test_predictions_cannot_depend_on_query_labels():
 def test_the_paper_budget_is_the_published_setting():
     values = settings.resolve("vcbml", "four-domains", budget="paper").settings
     published = {"width": 64, "ways": 5, "shots": 5, "queries": 15, "meta_batch": 32}
-    published |= {"weight_samples": 5, "components": 6, "concentration": 1, "test_episodes": 100}
+    published |= {
+        "weight_samples": 5,
+        "test_samples": 5,
+        "components": 6,
+        "concentration": 1,
+        "test_episodes": 100,
+    }
     published |= {"first_order": False, "transductive": True, "optimizer": "adam"}
     assert published.items() <= values.items() and values["episodes"] == 5000 * 32
     columns = ("inner_steps", "test_steps", "inner_rate", "learning_rate", "nu")

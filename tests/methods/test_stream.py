@@ -97,7 +97,7 @@ def test_quantile_can_use_the_kde():
     run = Trained(cljax.quantile, estimator="kde", **MEMORY)
     run.step(OLD)
     expected = cljax.risk.kde_quantile(jnp.float32(losses_of(run.start, OLD)), 0.9999)
-    assert run.info["loss"] == pytest.approx(expected, rel=1e-5)
+    assert run.info["loss"] == pytest.approx(float(expected), rel=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -180,17 +180,19 @@ def test_er_ace_spares_a_seen_class_that_the_batch_lacks():
 def test_cls_er_follows_the_surer_average_and_predicts_with_the_slow_one():
     run = Trained(cljax.cls_er, fast_decay=0.25, slow_decay=0.9, memory_size=12, replay_size=12)
     path = []
-    for data in (OLD, NEW):
+    noisy = replace(NEW, y=(NEW.y + 1) % 3)  # So that the two averages disagree.
+    both = trees.concatenate(OLD, noisy)
+    for data in (OLD, noisy):
         run.step(data)
         path.append(run.w)
     fast, slow = 0.25 * path[0] + 0.75 * path[1], np.mean(path, 0)
-    x = np.float64(BOTH.x)
+    x = np.float64(both.x)
     np.testing.assert_allclose(
-        run.learner.predict(KEY, run.state, BOTH.x).outputs[0], x @ slow, atol=1e-5
+        run.learner.predict(KEY, run.state, both.x).outputs[0], x @ slow, atol=1e-5
     )
-    surer = losses_of(slow, BOTH) < losses_of(fast, BOTH)
+    surer = losses_of(slow, both) < losses_of(fast, both)
     assert 0 < surer.sum() < 12
-    teacher, seen = np.where(surer[:, None], x @ slow, x @ fast), trees.concatenate(OLD, BOTH)
+    teacher, seen = np.where(surer[:, None], x @ slow, x @ fast), trees.concatenate(OLD, both)
     run.check(OLD, lambda w: mean(w, seen) + 0.75 * np.square(x @ w - teacher).mean())
 
 

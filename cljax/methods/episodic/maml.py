@@ -63,7 +63,9 @@ def maml(
         def query_loss(params: Tree, key: Key, episode: Episode) -> Array:
             inner_key, outer_key = jax.random.split(key)
             data = state.model_state, episode.support
-            params = inner_loop(inner_key, training.support_loss, params, *data, steps=inner_steps)
+            params, _ = inner_loop(
+                inner_key, training.support_loss, params, *data, steps=inner_steps
+            )
             return training.episode_losses(outer_key, params, state.model_state, episode)[1]
 
         one = partial(jax.value_and_grad(query_loss), state.params)
@@ -73,7 +75,7 @@ def maml(
 
     def predict(key: Key, state: State, x: Array, *, support: Batch | None = None) -> Prediction:
         data = state.model_state, parts.required(support)
-        params = inner_loop(key, testing.support_loss, state.params, *data, steps=test_steps)
+        params, _ = inner_loop(key, testing.support_loss, state.params, *data, steps=test_steps)
         _, outputs = testing.both_outputs(key, params, *data, x, jnp.ones(len(x), bool))
         return Prediction(outputs=outputs[None], weights=jnp.ones(1))
 

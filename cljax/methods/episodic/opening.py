@@ -31,6 +31,7 @@ def hold_trial(
     fresh_prior: Gaussian,
     concentration: Scalar,
     caution: Scalar,
+    margin: Scalar,
 ) -> tuple[Mixture, Array, Info]:
     """Returns the mixture, the component that the stage should start on, and the evidence.
 
@@ -40,6 +41,7 @@ def hold_trial(
         sample: Meta-batches of the new stage. The last third is held out.
         measure: (key, q, episodes) -> the queries' log-likelihood, and the outer gradient.
         caution: How many standard errors to take off the gain.
+        margin: What to take off it for each query, since more training helps on old data too.
     """
     steps = trees.length(sample)
     if steps < LEAST_STEPS:
@@ -84,7 +86,8 @@ def hold_trial(
     error = gains.std(ddof=1) * len(gains) ** 0.5
     chances = crp.predictive(mix.counts, concentration)
     odds = jnp.where(trained, jnp.log(chances[best] / chances[-1]), 0)
-    wanted = trained & (gains.sum() - caution * error > odds)
+    doubt = caution * error + margin * sample.query.mask[held_from:].sum()
+    wanted = trained & (gains.sum() - doubt > odds)
 
     parent = trees.take(mix.posterior, best)
     grown, room = crp.open_component(mix, parent, replace(fresh_prior, mean=parent.mean))

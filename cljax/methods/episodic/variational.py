@@ -42,7 +42,7 @@ class Packing:
 
     def pack(self, q: Gaussian) -> Gaussian:
         mean, log_variance = ravel_pytree(q.mean)[0], ravel_pytree(q.log_variance)[0]
-        return jax.lax.optimization_barrier(Gaussian(mean=mean, log_variance=log_variance))
+        return Gaussian(mean=mean, log_variance=log_variance)
 
 
 @record
@@ -72,7 +72,7 @@ class Fit:
 
 @dataclass(frozen=True)
 class Variational:
-    """The inner loop's static settings. Equal ones share their traces."""
+    """The inner loop's static settings. Equal ones share their traces. 0 samples is the mean."""
 
     network: Network
     samples: int
@@ -81,7 +81,7 @@ class Variational:
     remat: bool
     vectorize: bool
 
-    def adapt(self, key: Key, q: Gaussian, inner: Inner, support: Batch) -> Gaussian:
+    def adapt(self, key: Key, q: Gaussian, inner: Inner, support: Batch) -> tuple[Gaussian, Array]:
         return adapt_variational(
             key,
             self._support_loss,
@@ -100,7 +100,7 @@ class Variational:
     ) -> tuple[Array, Fit]:
         """The mean support loss plus the mean query loss, both after adapting."""
         inner_key, outer_key = jax.random.split(key)
-        adapted = self.adapt(inner_key, q, inner, episode.support)
+        adapted, _ = self.adapt(inner_key, q, inner, episode.support)
         losses = self._sampled(outer_key, self.network.episode_losses, adapted, inner, episode)
         support, query = losses[0].mean(), losses[1].mean()
         fit = Fit(
@@ -119,13 +119,18 @@ class Variational:
     def predict(
         self, q: Gaussian, key: Key, inner: Inner, support: Batch, x: Array
     ) -> tuple[Array, Array]:
-        """Log-probabilities averaged over weight samples [N, D], and the mean support loss."""
+        """Log-probabilities averaged over weight samples [N, D], and the support loss.
+
+        That loss is the mean of those after each step. The last alone is near zero for any
+        component, whereas the right one also gets there sooner.
+        """
         inner_key, outer_key = jax.random.split(key)
-        adapted = self.adapt(inner_key, q, inner, support)
+        adapted, path = self.adapt(inner_key, q, inner, support)
         data = inner, support, x, jnp.ones(len(x), bool)
         fitted, outputs = self._sampled(outer_key, self.network.both_outputs, adapted, *data)
         loss = jax.vmap(self.network.mean_loss, (0, None))(fitted, support).mean()
-        return jax.nn.logsumexp(jax.nn.log_softmax(outputs), 0) - jnp.log(self.samples), loss
+        logs = jax.nn.logsumexp(jax.nn.log_softmax(outputs), 0) - jnp.log(len(outputs))
+        return logs, jnp.append(path[1:], loss).mean()
 
     def _support_loss(self, key: Key, q: Gaussian, inner: Inner, support: Batch) -> Array:
         return self._sampled(key, self.network.support_loss, q, inner, support).mean()
@@ -136,9 +141,8 @@ class Variational:
         """`function(key, params, model_state, *data)` for each draw of the weights from `q`."""
 
         def one(keys: Key) -> Tree:
-            # Without the barrier, XLA draws the noise again in every operation that reads it.
-            weights = jax.lax.optimization_barrier(gaussian.sample(keys[1], q))
+            weights = gaussian.sample(keys[1], q) if self.samples else q.mean
             return function(keys[0], inner.packing.unflatten(weights), inner.model_state, *data)
 
-        keys = jax.random.split(key, (self.samples, 2))
+        keys = jax.random.split(key, (max(self.samples, 1), 2))
         return trees.map_over(one, keys, vectorize=self.vectorize)

@@ -66,6 +66,7 @@ def vcbml(
     components: Count = 6,
     concentration: Positive = 1.0,
     weight_samples: Count = 1,
+    test_samples: Natural = 0,
     inner_rate: Positive = 0.1,
     inner_steps: Count = 1,
     test_steps: Count = 3,
@@ -80,9 +81,11 @@ def vcbml(
     kl_phi_scale: Weight = 8e-5,
     kl_theta_scale: Weight = 0.0,
     support_scale: Weight = 4.0,
+    stick_scale: Weight = 0.0,
     mixing: Literal["soft", "most-probable"] = "soft",
     trial_episodes: Count = 192,
     trial_caution: Weight = 2.0,
+    trial_margin: Weight = 0.03,
     first_order: bool = False,
     transductive: bool = True,
     remat: bool = False,
@@ -99,7 +102,8 @@ def vcbml(
     Args:
         components: The most components that may open, K.
         concentration: The CRP's alpha.
-        weight_samples: The draws of the weights behind each expectation.
+        weight_samples: The draws of the weights behind each expectation in training.
+        test_samples: The same in testing; 0 uses the mean, which beats one or two draws.
         inner_rate: The inner loop's step size.
         inner_steps: The inner loop's steps in training.
         test_steps: Its steps in testing.
@@ -115,9 +119,12 @@ def vcbml(
         kl_theta_scale: The scale of nu KL(component || prior) in log eta. Summed over every
             weight, this KL hands each episode to whichever component has moved least.
         support_scale: The scale of the mean support loss in a prediction's log weights.
+        stick_scale: The scale of E[log pi] there. At 1, a component that trained for longer
+            is taken to be likelier; at 0, all open ones start level.
         mixing: Predict with all components, or with the most probable one.
         trial_episodes: The episodes in a new stage's trial, of which a third are held out.
         trial_caution: The standard errors taken off a trial's gain.
+        trial_margin: The nats a query taken off it too, since more training helps on old data.
         first_order: Leave second derivatives out of the meta-gradient.
         transductive: Normalise queries by their own statistics, not the support set's.
         remat: Save memory by recomputing each inner step in the backward pass.
@@ -129,7 +136,9 @@ def vcbml(
     each = partial(trees.map_over, vectorize=batched)
     network = parts.Network(model, cross_entropy, transductive, stochastic=True)
     training = Variational(network, weight_samples, inner_steps, first_order, remat, batched)
-    testing = replace(training, network=replace(network, stochastic=False), steps=test_steps)
+    testing = replace(
+        training, network=replace(network, stochastic=False), steps=test_steps, samples=test_samples
+    )
 
     def inner_of(state: State) -> Inner:
         return Inner(
@@ -230,6 +239,7 @@ def vcbml(
             fresh_prior=gaussian.around(trees.take(state.params.mean, 0), prior_log_variance),
             concentration=concentration,
             caution=trial_caution,
+            margin=trial_margin,
         )
         # The trial's episodes count for its winner, which keeps a copy ahead of its original.
         recent = jax.nn.one_hot(chosen, components) * sample.query.mask.any(2).sum()
@@ -248,8 +258,8 @@ def vcbml(
             state.params,
             active=kept.is_open,
         )
-        gamma = crp.stick_posterior(kept.counts, concentration)
-        weights = crp.responsibilities(gamma, -support_scale * losses, kept.is_open)
+        log_pi = crp.expected_log_weights(crp.stick_posterior(kept.counts, concentration))
+        weights = jax.nn.softmax(stick_scale * log_pi - support_scale * losses, where=kept.is_open)
         if mixing == "most-probable":
             weights = jax.nn.one_hot(weights.argmax(), components)
         return Prediction(outputs=outputs, weights=weights)

@@ -1,0 +1,8 @@
+"""`python -m cljax.reproduce`: makes the papers' tables and figures."""
+
+import sys
+
+from cljax.reproduction.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""The program behind `cljax.reproduce`. Nothing here is public API."""

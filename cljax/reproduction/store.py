@@ -1,0 +1,48 @@
+"""The folder of per-seed results, one small file for each job. This module does not import JAX."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from cljax.checks import InputError
+from cljax.experiment import disk
+from cljax.experiment.settings import changed_settings
+from cljax.reproduction.targets import Job
+
+FORMAT = 1
+
+Entry = dict[str, Any]
+
+
+def read(folder: Path, job: Job, budget: str) -> Entry:
+    """What is stored for a job, or an entry with no seeds. Another job's results are refused."""
+    config, path = job.config(budget), folder / f"{job.name}.json"
+    if not path.exists():
+        names = {"method": job.method, "benchmark": job.benchmark}
+        return {"format": FORMAT, **names, "settings": config.settings, "seeds": {}}
+    try:
+        entry = json.loads(path.read_text("utf-8-sig"))
+        newer = entry["format"] > FORMAT
+        changes = [] if newer else changed_settings(job.method, entry["settings"], config.settings)
+        if not newer and not isinstance(entry["seeds"], dict):
+            raise TypeError("it has no table of seeds")
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} is damaged ({error}): delete it to run it again") from error
+    if newer:
+        raise InputError(f"{path} has format {entry['format']}: upgrade cljax to open it")
+    if changes:
+        raise InputError(f"{path} holds another run ({'; '.join(changes)}): change --out")
+    return entry
+
+
+def write(folder: Path, job: Job, entry: Entry) -> None:
+    disk.write_json(folder / f"{job.name}.json", entry)
+
+
+def missing_seeds(job: Job, entry: Entry) -> list[int]:
+    return [seed for seed in range(job.seeds) if str(seed) not in entry["seeds"]]
+
+
+def seconds_left(job: Job, entry: Entry) -> float:
+    tuning = 0 if "sweep" in entry else len(job.rates)
+    return (len(missing_seeds(job, entry)) + tuning) * job.seconds_a_run
