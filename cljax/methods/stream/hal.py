@@ -31,8 +31,8 @@ def hal(
     """ER, and a penalty on how a step would move the outputs at anchors (Chaudhry et al., 2021).
 
     At a stage's end, each of its classes gets an anchor: an input, learned from noise, that one
-    more step on the memory would forget. The paper's memory is a ring; like Mammoth's, this one
-    is a reservoir. The model needs `features`.
+    more step on the memory would forget. The paper's memory is a ring; this one is a reservoir,
+    as behind Buzzega et al.'s figures. The model needs `features`.
 
     Args:
         memory_size: The examples that the memory holds.

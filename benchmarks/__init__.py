@@ -1,0 +1,1 @@
+"""Speed and memory benchmarks. Run each from the repository root, with nothing else running."""

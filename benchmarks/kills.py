@@ -1,0 +1,62 @@
+"""Kills a run at random moments, resumes it, and compares it with an unbroken one.
+
+python -m benchmarks.kills [--kills 20] [flags of cljax.train]
+"""
+
+import argparse
+import json
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import common
+from cljax.experiment.checkpoints import Checkpoints
+
+_DEFAULT = ["--method", "derpp", "--epochs", "12", "--optimizer", "adam", "--learning-rate", "1e-3"]
+
+
+def outcome(folder: Path) -> tuple[dict, dict]:
+    found = json.loads((folder / "results.json").read_text("utf-8"))
+    del found["seconds"]
+    return found, Checkpoints(folder / "checkpoints", print).newest("seed-0")[1]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--kills", type=int, default=20)
+    options, flags = parser.parse_known_args()
+    flags, rng, rows = flags or _DEFAULT, random.Random(0), []
+    with tempfile.TemporaryDirectory() as name:
+        whole, broken = Path(name, "whole"), Path(name, "broken")
+        common.process("-m", "cljax.train", *flags, "--out", whole)
+        command = [sys.executable, "-m", "cljax.train", *flags, "--out", str(broken), "--resume"]
+        run = broken / "checkpoints" / "seed-0"
+        for index in range(options.kills):
+            number = rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+            quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+            before = set(run.glob("0*"))
+            child = subprocess.Popen([*command, "--checkpoint-seconds", "0.01"], **quiet)
+            # Every fourth kill falls in the start-up; the others among the steps and saves.
+            while index % 4 and set(run.glob("0*")) == before and child.poll() is None:
+                time.sleep(0.005)
+            time.sleep(rng.uniform(0, 0.3 if index % 4 else 4))
+            if child.poll() is not None:
+                raise SystemExit("the run ended before its last kill: make it longer")
+            saving = (run / "partial").exists()
+            child.send_signal(number)
+            child.wait()
+            rows.append(common.shown(signal=number.name, during_a_save=saving))
+        common.process(*command[1:])
+        np.testing.assert_equal(outcome(broken), outcome(whole))
+    print("identical to the unbroken run")
+    common.save("kills", rows, flags=flags, identical=True)
+
+
+if __name__ == "__main__":
+    main()

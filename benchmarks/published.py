@@ -1,0 +1,63 @@
+"""VC-BML's published setting: the memory that its dearest stage needs, and one whole step.
+
+python -m benchmarks.published --data-dir DIR
+
+Memory is the compiler's analysis, on this machine's backend, of the program that an accelerator
+runs: all 6 components and 5 weight samples under `vmap`.
+"""
+
+import argparse
+from typing import Any
+
+import numpy as np
+
+from benchmarks import common
+from cljax import programs
+from cljax.experiment import assembly
+from cljax.experiment.settings import resolve
+from cljax.layout import Layout
+from cljax.loop import Group
+
+_CIFAR_STAGE = 1  # It has the most inner steps.
+
+
+def group_for(data_dir: str | None, **given: Any) -> Group:
+    config = resolve("vcbml", "four-domains", budget="paper", given=given)
+    stream = assembly.stream_of(config, assembly.datasets_of(config, data_dir), 0)
+    layout, run = Layout(), assembly.run_of(config, stream, 0)
+    inputs = layout.share(stream.catalogue.inputs())
+    return Group([run], layout, inputs, hooks=False, every_stage=False)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data-dir")
+    data_dir, rows = parser.parse_args().data_dir, []
+    for given in ({}, {"remat": False}, {"chunk_size": 32}):
+        group = group_for(data_dir, vectorize="always", **given)
+        shared, plans = group.chunk([group.runs[0].stream.stages[_CIFAR_STAGE]], 0, 1)
+        arguments = shared, group.state, group.context(_CIFAR_STAGE), plans
+        program = group.layout.jitted(programs.train, 3, donate=True).lower(*arguments).compile()
+        name = ", ".join(f"`{key}={value}`" for key, value in given.items()) or "the preset"
+        rows.append(
+            common.shown(setting=name, gigabytes=round(common.peak_bytes(program) / 1e9, 1))
+        )
+
+    group = group_for(data_dir)
+    before, compiled = (
+        group.to_host(group.state)[0].params.mean["head"],
+        group.layout.compile_seconds,
+    )
+    work = group.advance(lambda kind: 1)
+    seconds = common.seconds(lambda: next(w for w in work if w[0] == "train"))
+    after = group.to_host(group.state)[0].params.mean["head"]
+    step = common.shown(
+        seconds=round(seconds - group.layout.compile_seconds + compiled, 1),
+        loss=round(group.records[0].stages[0]["loss"], 3),
+        median_move=float(np.median(np.abs(after["kernel"] - before["kernel"])[0])),
+    )
+    common.save("published", rows, first_step=step)
+
+
+if __name__ == "__main__":
+    main()

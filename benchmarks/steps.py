@@ -1,0 +1,134 @@
+"""Compile time, steady time, memory and arithmetic rate of every jitted step.
+
+python -m benchmarks.steps
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.extend.core import jaxprs_in_params
+from jax.interpreters.partial_eval import dce_jaxpr
+
+from benchmarks import common
+from benchmarks.common import KEY
+from cljax import adaptation, buffers, crp, networks, risk
+from cljax.losses import cross_entropy
+from cljax.methods.episodic.parts import Network
+from cljax.methods.registry import METHODS
+
+Case = tuple[str, Callable[..., Any], Any, Any, int]
+
+
+def product_flops(jaxpr: Any, branch: Callable[..., float]) -> float:
+    """The floating-point operations in a program's matrix products and convolutions."""
+    total = 0.0
+    for equation in jaxpr.eqns:
+        name, options = equation.primitive.name, equation.params
+        if name in ("dot_general", "conv_general_dilated"):
+            left, right = (variable.aval.shape for variable in equation.invars)
+            if name == "dot_general":
+                depth = math.prod(left[axis] for axis in options["dimension_numbers"][0][0])
+            else:
+                depth = math.prod(right) // right[options["dimension_numbers"].rhs_spec[0]]
+            total += 2 * depth * equation.outvars[0].aval.size
+        elif inner := [product_flops(sub, branch) for sub in jaxprs_in_params(options)]:
+            if options.get("branches_platforms"):
+                total += min(inner)
+            else:
+                total += branch(inner) if name == "cond" else sum(inner) * options.get("length", 1)
+    return total
+
+
+def pieces() -> Iterator[Case]:
+    batch = common.images(512, classes=10, channels=1)
+    memory = buffers.empty(batch.x[0], capacity=10_000)
+    memory = buffers.ring_add(memory, jnp.tile(batch.x, (20, 1, 1, 1)))
+    yield "reservoir insert, 512 images", buffers.reservoir_add, memory, batch.x, 200
+    yield (
+        "ring insert, 512 images",
+        lambda key, *rest: buffers.ring_add(*rest),
+        memory,
+        batch.x,
+        200,
+    )
+
+    def draw(key: Any, carry: Any, _: None) -> Any:
+        return carry[0], buffers.sample(key, carry[0], size=64)[0]
+
+    yield "sample, 64 images", draw, (memory, batch.x[:64]), None, 200
+    for quantile in (risk.gaussian_quantile, risk.kde_quantile):
+        slope = jax.grad(partial(quantile, alpha=0.9999))
+        name = f"`{quantile.__name__}` and its gradient, 704 risks"
+        yield (
+            name,
+            lambda key, r, _, f=slope: r + 1e-6 * f(r),
+            jax.random.uniform(KEY, 704),
+            None,
+            200,
+        )
+
+    def crp_update(key: Any, counts: Any, evidence: Any) -> Any:
+        return counts + crp.responsibilities(crp.stick_posterior(counts, 1.0), evidence, counts > 0)
+
+    yield "CRP update, 6 components", crp_update, jnp.ones(6), jnp.zeros(6), 200
+    model, support = networks.conv4(5, width=32), common.images(25, classes=5, channels=3)
+    params, model_state = jax.jit(model.init)(KEY, support.x)
+    loss = Network(model, cross_entropy, transductive=True, stochastic=True).support_loss
+
+    def inner_loop(key: Any, params: Any, support: Any) -> Any:
+        return adaptation.adapt(key, loss, params, model_state, support, rate=0.01, steps=3)[0]
+
+    yield "inner loop, 3 steps", inner_loop, params, support, 4
+
+
+def methods() -> Iterator[Case]:
+    for name, method in METHODS.items():
+        if method.family == "stream":
+            model, data, count = networks.mlp(10), common.images(128, classes=10, channels=1), 100
+            learner = method.load()(model, optax.sgd(0.01))
+        else:
+            model, data, count = networks.conv4(5, width=32), common.episodes(), 2
+            options = {"components": 1} if "components" in method.settings else {}
+            learner = method.load()(model, optax.adam(1e-3), **options)
+        state = jax.jit(learner.init)(KEY, data)
+        state, _ = jax.jit(learner.end_stage)(KEY, state, jax.tree.map(lambda a: a[None], data))
+        yield (
+            f"`{name}` step",
+            lambda *given, step=learner.step: step(*given)[0],
+            state,
+            data,
+            count,
+        )
+
+
+def main() -> None:
+    square = jnp.ones((1024, 1024))
+    product = jax.jit(jnp.matmul)
+    best = min(common.seconds(lambda: product(square, square)) for _ in range(40))
+    rate, rows = 2 * 1024**3 / best, []
+    for name, step, carry, data, count in (*pieces(), *methods()):
+        repeated = common.Repeated(step, carry, data, count)
+        each = common.interleaved({name: repeated}, 5)[name] / count
+        jaxpr = jax.make_jaxpr(step)(KEY, carry, data).jaxpr
+        jaxpr, _ = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
+        # A full GSS memory takes its cheap branch. Every other cond here takes its dear one.
+        flops = product_flops(jaxpr, min if "gss" in name else max)
+        rows.append(
+            common.shown(
+                step=name,
+                compile_seconds=round(repeated.compile_seconds, 2),
+                microseconds=round(1e6 * each, 1),
+                peak_megabytes=round(common.peak_bytes(repeated.program) / 1e6, 2),
+                share_of_product_rate=round(flops / each / rate, 2),
+            )
+        )
+    common.save("steps", rows, product_gflops=round(rate / 1e9))
+
+
+if __name__ == "__main__":
+    main()

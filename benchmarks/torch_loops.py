@@ -1,0 +1,91 @@
+"""Tight PyTorch loops, with their data preloaded as floats. `benchmarks.peers` drives them.
+
+Each line on standard input names a piece of work, and is answered with one line of JSON.
+"""
+
+import json
+import sys
+import time
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+
+def mlp(params: list[torch.Tensor], x: torch.Tensor) -> torch.Tensor:
+    x = F.relu(F.linear(x, params[0], params[1]))
+    return F.linear(F.relu(F.linear(x, params[2], params[3])), params[4], params[5])
+
+
+def er(data: Any, batch_size: int, replay_size: int, memory_size: int, rate: float) -> dict:
+    torch.manual_seed(0)
+    rng = np.random.default_rng(0)
+    order = rng.permutation(len(data["x"]))
+    x, y = torch.tensor(data["x"][order]).flatten(1) / 255, torch.tensor(data["y"][order]).long()
+    params = []
+    for inputs, outputs in ((784, 100), (100, 100), (100, 10)):
+        params += [
+            torch.nn.init.xavier_uniform_(torch.empty(outputs, inputs)),
+            torch.zeros(outputs),
+        ]
+    params = [p.requires_grad_() for p in params]
+    memory_x, memory_y = torch.zeros(memory_size, 784), torch.zeros(memory_size, dtype=torch.long)
+    start = time.perf_counter()
+    for seen in range(0, len(x), batch_size):
+        new_x, new_y = x[seen : seen + batch_size], y[seen : seen + batch_size]
+        held = min(seen, memory_size)
+        drawn = torch.from_numpy(rng.choice(held, min(held, replay_size), replace=False))
+        outputs = mlp(params, torch.cat([new_x, memory_x.index_select(0, drawn)]))
+        loss = F.cross_entropy(outputs, torch.cat([new_y, memory_y.index_select(0, drawn)]))
+        gradients = torch.autograd.grad(loss, params)
+        with torch.no_grad():
+            torch._foreach_add_(params, gradients, alpha=-rate)
+        numbers = np.arange(seen, seen + len(new_x))
+        slots = np.where(numbers < memory_size, numbers, rng.integers(0, numbers + 1))
+        if len(kept := np.flatnonzero(slots < memory_size)):
+            memory_x[slots[kept]], memory_y[slots[kept]] = new_x[kept], new_y[kept]
+    seconds = time.perf_counter() - start
+    guesses = mlp(params, torch.tensor(data["test_x"]).flatten(1) / 255).argmax(1).numpy()
+    return {"seconds": seconds, "accuracy": float(np.mean(guesses == data["test_y"]))}
+
+
+def conv4_loss(params: list[torch.Tensor], x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    for kernel, scale, bias in zip(params[0:12:3], params[1:12:3], params[2:12:3], strict=True):
+        x = F.batch_norm(F.conv2d(x, kernel, padding=1), None, None, scale, bias, training=True)
+        x = F.relu(F.max_pool2d(x, 2))
+    return F.cross_entropy(x.flatten(1) @ params[12] + params[13], y)
+
+
+def maml(data: Any, channels_last: bool) -> dict:
+    """The second-order meta-gradient, with one inner step, over a meta-batch."""
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    params = [torch.tensor(data[f"param{index}"]) for index in range(14)]
+    params = [
+        p.permute(3, 2, 0, 1).contiguous(memory_format=layout) if p.ndim == 4 else p for p in params
+    ]
+    params = [p.requires_grad_() for p in params]
+    x = [
+        [
+            (torch.tensor(part) / 255).permute(0, 3, 1, 2).contiguous(memory_format=layout)
+            for part in episode
+        ]
+        for episode in data["x"]
+    ]
+    y, start = torch.tensor(data["y"]).long(), time.perf_counter()
+    for (support, query), labels in zip(x, y, strict=True):
+        slopes = torch.autograd.grad(
+            conv4_loss(params, support, labels[0]), params, create_graph=True
+        )
+        adapted = [p - 0.1 * slope for p, slope in zip(params, slopes, strict=True)]
+        (conv4_loss(adapted, query, labels[1]) / len(x)).backward()
+    seconds = time.perf_counter() - start
+    gradients = [p.grad.permute(2, 3, 1, 0) if p.ndim == 4 else p.grad for p in params]
+    return {"seconds": seconds, "gradient": torch.cat([g.flatten() for g in gradients]).tolist()}
+
+
+if __name__ == "__main__":
+    for line in sys.stdin:
+        request = json.loads(line)
+        work, data = {"er": er, "maml": maml}[request.pop("work")], np.load(request.pop("path"))
+        print(json.dumps(work(data, **request) | {"torch": torch.__version__}), flush=True)

@@ -1,0 +1,79 @@
+import json
+
+import numpy as np
+import pytest
+import scipy.stats
+
+from cljax.reproduction import cli, runner, tables, targets, theory
+from cljax.reproduction.targets import TARGETS, Job, Target
+from tests.helpers import results, train
+
+
+def test_the_listing_names_every_target_and_an_unknown_one_is_refused(capsys, tmp_path):
+    assert cli.main(["--out", str(tmp_path)]) == 0
+    output = capsys.readouterr().out
+    assert all(name in output for name in TARGETS) and " min " in output
+    assert cli.main(["quantile-tabel-1"]) == 2
+    assert "did you mean quantile-table-1" in capsys.readouterr().err
+
+
+def test_jobs_share_a_name_exactly_when_they_share_their_settings():
+    jobs = [job for target in TARGETS.values() for job in target.jobs.values()]
+    runs = {
+        (job.name, repr((job.method, job.benchmark, job.config("cpu").settings, job.rates)))
+        for job in jobs
+    }
+    assert len(runs) == len({name for name, _ in runs}) == len({run for _, run in runs}) < len(jobs)
+    assert all(job.seeds <= targets.TUNING_SEED for job in jobs)
+
+
+def test_a_target_equals_the_training_command_resumes_and_refuses_other_settings(
+    tmp_path, monkeypatch, capsys
+):
+    job = Job("er", "rotated-digits", 2, rates=(1e-6, 0.1))
+    monkeypatch.setitem(TARGETS, "toy", Target("a toy", {"only": job}))
+    monkeypatch.setitem(tables.TABLES, "toy", lambda e: tables.ours(e["only"], "average_accuracy"))
+    command = ["toy", "--budget", "smoke", "--out", str(tmp_path)]
+    assert cli.main(command) == 0
+    path = tmp_path / f"{job.name}.json"
+    whole = json.loads(path.read_text())
+    flags = ("--method", "er", "--budget", "smoke", "--learning-rate", 0.1, "--seeds", 1)
+    assert train(tmp_path / "run", *flags) == 0
+    expected = results(tmp_path / "run")["metrics"]["average_accuracy"]["mean"]
+    assert whole["seeds"]["1"]["average_accuracy"] == pytest.approx(expected, abs=0.01)
+
+    path.write_text(json.dumps(whole | {"seeds": {"0": {"average_accuracy": 0.5}}}))
+    monkeypatch.setattr(runner.study, "sweep", None)
+    assert cli.main(command) == 0
+    seeds = json.loads(path.read_text())["seeds"]
+    assert seeds == {"0": {"average_accuracy": 0.5}, "1": whole["seeds"]["1"]}
+    assert cli.main(["toy", "--out", str(tmp_path)]) == 2
+    assert "--examples was 1000, not 0" in capsys.readouterr().err
+    path.write_text("{")
+    assert cli.main(command) == 2 and "damaged" in capsys.readouterr().err
+
+
+def test_paired_intervals_match_scipy():
+    first, second = np.array([0.9, 0.8, 0.85, 0.7]), np.array([0.88, 0.79, 0.8, 0.71])
+    low, high = scipy.stats.ttest_rel(100 * first, 100 * second).confidence_interval()
+    assert tables.paired(first, second) == f"+1.75 [{low:+.2f}, {high:+.2f}]"
+
+
+def test_a_miss_and_a_diverged_seed_are_marked():
+    entry = {"seeds": {"0": {"m": 0.5}, "1": {"m": 0.52}}}
+    assert tables.beside(entry, "m", (53.0, None), 3) == ["51.00 ± 1.41", "53.00"]
+    assert tables.beside(entry, "m", (55.0, 0.2), 3)[0].endswith("†")
+    entry["seeds"]["2"] = {"failure": "not finite"}
+    assert tables.beside(entry, "m", (51.0, 0.2), 3)[0] == "51.00 ± 1.41 (1 diverged) †"
+
+
+def test_the_simulations_match_closed_forms_and_respect_the_bounds():
+    one = theory.memorisation(1)
+    variance = 0.2**2 / 12 / theory.BATCH_SIZE
+    assert one["error"] == pytest.approx(variance / 2 * scipy.stats.chi2.ppf(0.95, 1), rel=0.2)
+    assert 0 < one["bound"] <= one["observed"] and theory.memorisation(64, 10)["vacuous"]
+    # With one environment the estimate is its own risk. At theta = 1/2 or at -1/2 that is at
+    # most 1/8, and the true quantile there is 0.82^2 / 2.
+    assert theory.generalisation(1, 50)["observed"] == 1
+    many = theory.generalisation(4096, 50)
+    assert many["observed"] <= many["bound"] < 1
