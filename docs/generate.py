@@ -1,0 +1,78 @@
+"""Fills the documentation's tables and figures from `results/`.
+
+python -m docs.generate
+
+A table stands between `<!-- table: NAME -->` and `<!-- end -->`.
+"""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cljax.experiment import plots
+from cljax.experiment.console import percent
+from cljax.reproduction import store, tables
+from cljax.reproduction.targets import TARGETS
+
+ROOT = Path(__file__).parent.parent
+RESULTS = ROOT / "results"
+_BLOCK = re.compile(r"(<!-- table: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def _load(name: str) -> Any:
+    return json.loads((RESULTS / f"{name}.json").read_text("utf-8"))
+
+
+def _entries(target: str) -> tables.Entries:
+    jobs = TARGETS[target].jobs
+    return {key: store.read(RESULTS / "reproduce", job, "cpu") for key, job in jobs.items()}
+
+
+def _runs(benchmark: str) -> str:
+    """Final accuracies of the runs of `cljax.train` on one benchmark."""
+    runs = [_load(f"runs/{path.stem}") for path in sorted(RESULTS.glob(f"runs/{benchmark}-*.json"))]
+    by_domain = runs[0]["domains"] if len(runs[0]["domains"]) <= 4 else []
+    rows = []
+    for run in runs:
+        final, metrics = np.array(run["accuracy"])[:, -1], run["metrics"]
+        rows.append(
+            [
+                f"`{run['method']}`",
+                " ".join(map(str, run["seeds"])),
+                *(percent(final[:, index]) for index in range(len(by_domain))),
+                *(
+                    percent(metrics[name]["per_seed"])
+                    for name in ("average_accuracy", "forgetting")
+                ),
+            ]
+        )
+    return tables.markdown(("Method", "Seeds", *by_domain, "Mean", "Forgetting"), rows)
+
+
+def table(name: str) -> str:
+    kind, _, rest = name.partition("/")
+    if kind == "runs":
+        return _runs(rest)
+    if kind == "benchmarks":
+        rows = _load(name)["rows"]
+        header = [key.replace("_", " ").capitalize().replace("Cljax", "cljax") for key in rows[0]]
+        return tables.markdown(header, (list(row.values()) for row in rows))
+    return tables.TABLES[name](_entries(name))
+
+
+def filled(text: str) -> str:
+    return _BLOCK.sub(lambda block: f"{block[1]}{table(block[2])}\n{block[3]}", text)
+
+
+def main() -> None:
+    for page in ROOT.glob("docs/*.md"):
+        page.write_text(filled(page.read_text("utf-8")), "utf-8")
+    for name, draw in tables.FIGURES.items():
+        (ROOT / "docs" / f"{name}.png").write_bytes(plots.png(draw(_entries(name))))
+
+
+if __name__ == "__main__":
+    main()
