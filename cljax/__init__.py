@@ -20,9 +20,19 @@ if TYPE_CHECKING:
         metrics,
         networks,
         risk,
+        uncertainty,
     )
     from cljax.checks import InputError
+    from cljax.methods.episodic.anil import anil
+    from cljax.methods.episodic.bomvi import bomvi
+    from cljax.methods.episodic.dpmm import dpmm
+    from cljax.methods.episodic.ftml import ftml
     from cljax.methods.episodic.maml import maml
+    from cljax.methods.episodic.osaka import osaka
+    from cljax.methods.episodic.osml import osml
+    from cljax.methods.episodic.protonet import protonet
+    from cljax.methods.episodic.reptile import reptile
+    from cljax.methods.episodic.tfs import tfs
     from cljax.methods.episodic.vcbml import vcbml
     from cljax.methods.stream.agem import agem
     from cljax.methods.stream.cls_er import cls_er
@@ -51,6 +61,8 @@ __all__ = [
     "State",
     "adaptation",
     "agem",
+    "anil",
+    "bomvi",
     "bounds",
     "buffers",
     "cls_er",
@@ -58,9 +70,11 @@ __all__ = [
     "data",
     "der",
     "derpp",
+    "dpmm",
     "er",
     "er_ace",
     "ewc",
+    "ftml",
     "gaussian",
     "gss",
     "hal",
@@ -68,11 +82,17 @@ __all__ = [
     "maml",
     "metrics",
     "networks",
+    "osaka",
+    "osml",
+    "protonet",
     "quantile",
+    "reptile",
     "risk",
     "run",
     "sgd",
     "si",
+    "tfs",
+    "uncertainty",
     "vcbml",
 ]
 

@@ -9,7 +9,7 @@ import numpy as np
 from cljax import programs, trees
 from cljax.data.streams import Feed
 from cljax.layout import Layout
-from cljax.records import Record, Run
+from cljax.records import Record, Run, totals
 from cljax.types import Array, State, Tree, no_hook
 
 CHUNK = 256
@@ -136,7 +136,8 @@ class Group:
                 pieces.append(trees.take(self.to_host(sums), slice(count)))
                 start += count
                 yield "test", count
-            by_test.append(jax.tree.map(lambda *p: np.concatenate(p).sum(0).tolist(), *pieces))
+            by_run = jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
+            by_test.append([totals(sums, self.runs[0].stream.episodic) for sums in by_run])
         for index, row in enumerate(zip(*by_test, strict=True)):
             self.records[index].tests.append(list(row))
             if not np.isfinite([sums["loss"] for sums in row]).all():

@@ -11,6 +11,7 @@ from cljax import trees
 from cljax.data.streams import fetch
 from cljax.losses import cross_entropy
 from cljax.types import Array, Batch, Episode, Info, Key, Learner, State, Tree, record
+from cljax.uncertainty import calibration_bins
 
 _INIT, _BEGIN, _STEP, _END, _TEST = range(5)
 
@@ -62,7 +63,10 @@ def train(shared: Tree, state: State, context: Context, plans: Tree) -> tuple[St
 
 
 def test(shared: Tree, state: State, context: Context, plans: Tree, allowed: Array) -> Info:
-    """For each step, sums over its examples: "count", "correct", "loss" and "weights"."""
+    """Sums over each batch [steps, 1, ...] or each episode [steps, meta-batch, ...].
+
+    They are "count", "correct", "loss", the components' "weights", and the calibration "bins".
+    """
     learner = context.recipe()
 
     def score(key: Key, query: Batch, support: Batch | None = None) -> Info:
@@ -70,20 +74,29 @@ def test(shared: Tree, state: State, context: Context, plans: Tree, allowed: Arr
         prediction = learner.predict(key, state, query.x, support=support)
         logs = jax.nn.log_softmax(prediction.outputs)
         logs = jax.nn.logsumexp(logs, 0, b=prediction.weights[:, None, None])
-        guess = jnp.argmax(jnp.where(allowed[None], logs, -jnp.inf), axis=1)
+        offered = jnp.where(allowed[None], logs, -jnp.inf)
+        correct = query.mask & (offered.argmax(1) == query.y)
         count = query.mask.sum()
         return {
             "count": count,
-            "correct": (query.mask & (guess == query.y)).sum(),
+            "correct": correct.sum(),
+            "bins": calibration_bins(jax.nn.softmax(offered).max(1), correct, query.mask),
             "weights": jnp.where(count > 0, count * prediction.weights, 0),
             "loss": jnp.where(query.mask, cross_entropy(logs, query.y), 0).sum(),
         }
 
     def step(key: Key, _: None, data: Batch | Episode) -> tuple[None, Info]:
         if isinstance(data, Batch):
-            return None, score(key, data)
-        items = trees.keys_for(key, trees.length(data)), data.query, data.support
-        return None, trees.sum_over(lambda item: score(*item), items, context.episode_devices)
+            return None, jax.tree.map(lambda total: total[None], score(key, data))
+        size = trees.length(data)
+
+        def in_its_row(item: Tree) -> Info:
+            # Summed, so that a meta-batch spread over devices stays spread.
+            sums = score(*item[1:])
+            return jax.vmap(lambda own: trees.where(own, sums, trees.zeros_like(sums)))(item[0])
+
+        items = jnp.eye(size, dtype=bool), trees.keys_for(key, size), data.query, data.support
+        return None, trees.sum_over(in_its_row, items, context.episode_devices)
 
     return _repeat(step, _TEST, shared, None, context, plans)[1]
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from cljax.experiment import plots
 from cljax.experiment.console import percent
-from cljax.reproduction import store, tables
+from cljax.reproduction import store, tables, views
 from cljax.reproduction.targets import TARGETS
 
 ROOT = Path(__file__).parent.parent
@@ -60,7 +60,7 @@ def table(name: str) -> str:
         rows = _load(name)["rows"]
         header = [key.replace("_", " ").capitalize().replace("Cljax", "cljax") for key in rows[0]]
         return tables.markdown(header, (list(row.values()) for row in rows))
-    return tables.TABLES[name](_entries(name))
+    return views.TABLES[name](_entries(name))
 
 
 def filled(text: str) -> str:
@@ -70,7 +70,7 @@ def filled(text: str) -> str:
 def main() -> None:
     for page in ROOT.glob("docs/*.md"):
         page.write_text(filled(page.read_text("utf-8")), "utf-8")
-    for name, draw in tables.FIGURES.items():
+    for name, draw in views.FIGURES.items():
         (ROOT / "docs" / f"{name}.png").write_bytes(plots.png(draw(_entries(name))))
 
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from cljax.reproduction import cli, runner, tables, targets, theory
-from cljax.reproduction.targets import TARGETS, Job, Target
+from cljax.reproduction import cli, runner, tables, theory, views
+from cljax.reproduction.jobs import TUNING_SEED, Job
+from cljax.reproduction.targets import TARGETS, Target
 from tests.helpers import results, train
 
 
@@ -20,19 +21,19 @@ def test_the_listing_names_every_target_and_an_unknown_one_is_refused(capsys, tm
 def test_jobs_share_a_name_exactly_when_they_share_their_settings():
     jobs = [job for target in TARGETS.values() for job in target.jobs.values()]
     runs = {
-        (job.name, repr((job.method, job.benchmark, job.config("cpu").settings, job.rates)))
+        (job.name, repr((job.method, job.benchmark, job.config("cpu").settings, job.grid)))
         for job in jobs
     }
     assert len(runs) == len({name for name, _ in runs}) == len({run for _, run in runs}) < len(jobs)
-    assert all(job.seeds <= targets.TUNING_SEED for job in jobs)
+    assert all(job.seeds <= TUNING_SEED for job in jobs)
 
 
 def test_a_target_equals_the_training_command_resumes_and_refuses_other_settings(
     tmp_path, monkeypatch, capsys
 ):
-    job = Job("er", "rotated-digits", 2, rates=(1e-6, 0.1))
+    job = Job("er", "rotated-digits", 2, 1.0, grid=(("learning_rate", (1e-6, 0.1)),))
     monkeypatch.setitem(TARGETS, "toy", Target("a toy", {"only": job}))
-    monkeypatch.setitem(tables.TABLES, "toy", lambda e: tables.ours(e["only"], "average_accuracy"))
+    monkeypatch.setitem(views.TABLES, "toy", lambda e: tables.ours(e["only"], "average_accuracy"))
     command = ["toy", "--budget", "smoke", "--out", str(tmp_path)]
     assert cli.main(command) == 0
     path = tmp_path / f"{job.name}.json"

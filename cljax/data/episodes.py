@@ -26,6 +26,7 @@ def episode_stream(
     test_episodes: Count = 100,
     test_queries: Count = 15,
     test_split: Literal["val", "test"] = "test",
+    cumulative: bool = False,
 ) -> Stream:
     """One stage of episodes for each domain, in order. A domain may come twice.
 
@@ -38,16 +39,21 @@ def episode_stream(
         queries: The queries of each class in training; `test_queries` is that in testing.
         meta_batch: The episodes in a step. A short last step is masked.
         test_split: The split to test on.
+        cumulative: Draw each of a stage's episodes from any of the domains so far.
     """
     staged = [whole(domain) for domain in domains]
     catalogue = Catalogue.of(staged)
 
-    def feed(domain: Domain, split: str, count: int, asked: int, entropy: list[int]) -> Feed:
-        entries = catalogue.entries(domain, split)
-        groups = _by_class(domain, split, entries, ways, shots + asked)
+    def feed(sources: list[Domain], split: str, count: int, asked: int, entropy: list[int]) -> Feed:
+        named = {d.name: d for d in sources}
+        pools = [
+            _by_class(d, split, catalogue.entries(d, split), ways, shots + asked)
+            for d in named.values()
+        ]
 
         def draw(number: int) -> np.ndarray:
             rng = np.random.default_rng([*entropy, number])
+            groups = pools[rng.integers(len(pools)) if len(pools) > 1 else 0]
             chosen = (groups[c] for c in rng.choice(len(groups), ways, replace=False))
             return np.stack([g[rng.choice(len(g), shots + asked, replace=False)] for g in chosen])
 
@@ -65,7 +71,7 @@ def episode_stream(
 
         steps = -(-count // meta_batch)
         return Feed(
-            domains=(domain.name,),
+            domains=tuple(named),
             steps=steps,
             step_size=meta_batch,
             plan=plan,
@@ -73,14 +79,22 @@ def episode_stream(
         )
 
     stages = tuple(
-        feed(domain, "train", episodes, queries, [0, seed, stage])
+        feed(
+            staged[: stage + 1] if cumulative else [domain],
+            "train",
+            episodes,
+            queries,
+            [0, seed, stage],
+        )
         for stage, domain in enumerate(staged)
     )
     tests = tuple(
-        feed(domain, test_split, test_episodes, test_queries, [1, zlib.crc32(domain.name.encode())])
+        feed(
+            [domain], test_split, test_episodes, test_queries, [1, zlib.crc32(domain.name.encode())]
+        )
         for domain in catalogue.domains
     )
-    return Stream(catalogue=catalogue, stages=stages, tests=tests, classes=ways)
+    return Stream(catalogue=catalogue, stages=stages, tests=tests, classes=ways, episodic=True)
 
 
 def _by_class(

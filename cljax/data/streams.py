@@ -89,12 +89,14 @@ class Stream:
 
     Attributes:
         classes: The outputs that a network needs.
+        episodic: Whether its steps are meta-batches of episodes, not batches.
     """
 
     catalogue: Catalogue
     stages: tuple[Feed, ...]
     tests: tuple[Feed, ...]
     classes: int
+    episodic: bool = False
 
     @property
     def domains(self) -> tuple[str, ...]:

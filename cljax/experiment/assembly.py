@@ -48,7 +48,9 @@ def stream_of(config: Config, datasets: list[Dataset], seed: int) -> Stream:
     values = config.settings
     common = {"seed": seed, "test_split": values["test_split"]}
     if config.family == "episodic":
-        return data.episode_stream(datasets, **common, **{n: values[n] for n in _EPISODE_SETTINGS})
+        options = {name: values[name] for name in _EPISODE_SETTINGS}
+        cumulative = METHODS[config.method].feed == "cumulative"
+        return data.episode_stream(datasets, cumulative=cumulative, **common, **options)
     domains = _domains(BENCHMARKS[config.benchmark], datasets[0], seed)
     names, held_out = [domain.name for domain in domains], []
     if values["held_out"] != "none":

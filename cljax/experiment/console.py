@@ -16,6 +16,7 @@ from cljax.experiment.settings import Config
 from cljax.records import Record
 
 _ACTIVITY = {"train": "training", "test": "testing"}
+_NATS = "negative_log_likelihood"
 
 
 class Console:
@@ -93,8 +94,12 @@ class Console:
             domains.add_row(label, *map(percent, cells))
         metrics = _table("metric", "%")
         for name, metric in results["metrics"].items():
-            metrics.add_row(name.replace("_", " "), percent(metric["per_seed"]))
+            if name != _NATS:
+                metrics.add_row(name.replace("_", " "), percent(metric["per_seed"]))
         self._out.print(domains, metrics)
+        if "intervals" in results:
+            self._out.print(_with_intervals(results))
+        self.say(f"negative log-likelihood: {results['metrics'][_NATS]['mean']:.3f} nats")
         if "components" in results:
             self.say("components open: " + " ".join(map(str, results["components"])))
         self.say("seconds: " + ", ".join(f"{n} {s:.1f}" for n, s in results["seconds"].items()))
@@ -106,6 +111,18 @@ def percent(per_seed: Any) -> str:
     if math.isnan(values.mean()):
         return "n/a"
     return f"{values.mean():.2f}" + (f" ± {values.std(ddof=1):.2f}" if len(values) > 1 else "")
+
+
+def _with_intervals(results: dict[str, Any]) -> rich.table.Table:
+    table = _table("final, ± 95% over episodes", "accuracy %", "NLL, nats", "calibration error %")
+    for index, domain in enumerate(results["domains"]):
+        cells = []
+        for name, scale in (("accuracy", 100), (_NATS, 1), ("calibration_error", 100)):
+            by_seed = results[name], [seed[name] for seed in results["intervals"]]
+            value, half = scale * np.array(by_seed, float)[:, :, -1, index].mean(1)
+            cells.append(f"{value:.2f}" + ("" if math.isnan(half) else f" ± {half:.2f}"))
+        table.add_row(domain, *cells)
+    return table
 
 
 def _table(first: str, *others: str) -> rich.table.Table:

@@ -118,7 +118,7 @@ class Executor:
             mark, compiled = time.perf_counter(), layout.compile_seconds
 
     def _note_memorisation(self, group: Group) -> None:
-        if group.state.memory is None:
+        if group.state.memory is None or group.runs[0].stream.episodic:
             return
         before, context = group.layout.compile_seconds, group.context(-1)
         values = group.layout.call(programs.memorisation, group.inputs, group.state, context)

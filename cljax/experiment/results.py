@@ -12,9 +12,10 @@ import cljax
 from cljax import metrics
 from cljax.data import Stream
 from cljax.experiment.settings import Config
-from cljax.records import Record
+from cljax.records import SCORES, Record
 
 FORMAT = 1
+_UNCERTAINTY = ("negative_log_likelihood", "calibration_error")
 
 
 def versions() -> dict[str, str]:
@@ -62,8 +63,26 @@ def metrics_of(record: Record, stream: Stream) -> dict[str, float]:
     found = {n: float(v) for n, v in _final_metrics(accuracy, stream.trained, sizes).items()}
     if stream.trained.any(0).all():
         del found["target_accuracy"]
+    for name in _UNCERTAINTY:
+        found[name] = float(record.matrix(name)[-1].mean())
     if "memorisation" in record.stages[-1]:
         found["memorisation"] = record.stages[-1]["memorisation"]
+    return found
+
+
+def tables_of(record: Record, stream: Stream) -> dict[str, Any]:
+    """A run's findings for each domain."""
+    found: dict[str, Any] = {name: record.matrix(name).tolist() for name in SCORES}
+    last = record.tests[-1]
+    if stream.episodic:
+        found["intervals"] = {
+            name: [[test.get("intervals", {}).get(name) for test in row] for row in record.tests]
+            for name in SCORES
+        }
+    if "components" in record.stages[-1]:
+        found["components"] = record.stages[-1]["components"]
+        found["component_weights"] = [[w / test["count"] for w in test["weights"]] for test in last]
+        found["episodes_led"] = [test["led"] for test in last]
     return found
 
 
@@ -79,14 +98,8 @@ def results_of(config: Config, stream: Stream, records: Sequence[Record]) -> dic
         "devices": [device.device_kind for device in jax.devices()],
         "domains": list(stream.domains),
         "stage_domains": [list(stage.domains) for stage in stream.stages],
-        "accuracy": [record.accuracy.tolist() for record in records],
         "metrics": {name: summary([seed[name] for seed in by_seed]) for name in by_seed[0]},
         "stages": [record.stages for record in records],
     }
-    if "components" in records[0].stages[-1]:
-        results["components"] = [record.stages[-1]["components"] for record in records]
-        results["component_weights"] = [
-            [[weight / test["count"] for weight in test["weights"]] for test in record.tests[-1]]
-            for record in records
-        ]
-    return results
+    tables = [tables_of(record, stream) for record in records]
+    return results | {name: [seed[name] for seed in tables] for name in tables[0]}

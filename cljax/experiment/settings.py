@@ -139,10 +139,15 @@ def resolve(
             raise InputError(f"{flag(name)} is both set and swept: drop one")
     layers = preset.defaults | preset.methods.get(method, {})
     layers |= (SMOKE[family] if budget == "smoke" else {}) | preset.budgets.get(budget, {})
+    layers |= METHODS[method].variant
     values = {name: (layers | given).get(name, setting.default) for name, setting in table.items()}
+    _check_stages(method, preset, values)
+    stages = [preset.datasets.index(name) for name in dataset_names(preset, values)]
+    for name, value in values.items():
+        if isinstance(value, list) and name not in given:  # A preset's list follows the data sets.
+            values[name] = [value[stage] for stage in stages]
     if family == "stream":
         _settle_order(method, values, given)
-    _check_stages(method, preset, values)
     swept = {name: list(options) for name, options in sweep.items()}
     return Config(
         method=method,

@@ -1,15 +1,16 @@
 """The table of methods. It imports none of them, so that the command line starts at once.
 
 A method's settings are the keyword-only arguments of its factory that are annotated with a
-range from `cljax.checks`. Their help is the docstring's "Args" section.
+range from `cljax.checks`. Their help is the docstring's "Args" section, or else `maml`'s.
 """
 
 import ast
 import functools
 import importlib
+import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -23,13 +24,16 @@ class Method:
 
     Attributes:
         factory: "module:function", within the family's package.
-        feed: "stage" trains on each stage in turn; "pooled" on all of them shuffled together.
+        feed: "stage" trains on each stage in turn; "cumulative" on all so far; "pooled" on all of
+            them shuffled together.
+        variant: Settings that define it, and so outrank every preset. A flag still changes them.
     """
 
     family: Literal["stream", "episodic"]
     factory: str
     summary: str
-    feed: Literal["stage", "pooled"] = "stage"
+    feed: Literal["stage", "cumulative", "pooled"] = "stage"
+    variant: dict[str, Any] = field(default_factory=dict)
 
     def load(self) -> Callable[..., Any]:
         module, function = self.factory.split(":")
@@ -46,8 +50,8 @@ class Method:
         found = {}
         for arg, default in zip(function.args.kwonlyargs, function.args.kw_defaults, strict=True):
             if default and (rule := _rule(arg.annotation)):
-                text = " ".join(helps[arg.arg].split())
-                found[arg.arg] = Setting(rule, ast.literal_eval(default), text)
+                text = helps.get(arg.arg) or METHODS["maml"].settings[arg.arg].help
+                found[arg.arg] = Setting(rule, ast.literal_eval(default), " ".join(text.split()))
         return found
 
 
@@ -73,5 +77,35 @@ METHODS = {
     "si": Method("stream", "si:si", "synaptic intelligence"),
     "cls-er": Method("stream", "cls_er:cls_er", "replay guided by two weight averages"),
     "vcbml": Method("episodic", "vcbml:vcbml", "a CRP mixture of meta-learners (Zhang et al.)"),
+    "vcbml-delta": Method(
+        "episodic",
+        "vcbml:vcbml",
+        "VC-BML with every variance fixed at 1e-5",
+        variant={"learn_variance": False, "log_variance": math.log(1e-5)},
+    ),
+    "vcbml-map": Method(
+        "episodic",
+        "vcbml:vcbml",
+        "VC-BML with point estimates, and the prior as a penalty",
+        variant={"learn_variance": False, "weight_samples": 0, "test_samples": 0},
+    ),
+    "vcbml-nor": Method(
+        "episodic", "vcbml:vcbml", "VC-BML with the KL at full weight", variant={"nu": 1.0}
+    ),
     "maml": Method("episodic", "maml:maml", "MAML, trained on through every stage"),
+    "tfs": Method("episodic", "tfs:tfs", "MAML, started afresh on each stage"),
+    "toe": Method("episodic", "tfs:tfs", "MAML, started afresh on all data so far", "cumulative"),
+    "ftml": Method("episodic", "ftml:ftml", "MAML on a memory of past episodes"),
+    "dpmm": Method("episodic", "dpmm:dpmm", "a Dirichlet process mixture of starting points"),
+    "osml": Method("episodic", "osml:osml", "pathways through a growing set of blocks"),
+    "osaka": Method("episodic", "osaka:osaka", "fast weights, and slow ones that learn at shifts"),
+    "bomvi": Method("episodic", "bomvi:bomvi", "one Gaussian, held near the last stage's"),
+    "anil": Method("episodic", "anil:anil", "MAML that adapts the last layer alone"),
+    "reptile": Method(
+        "episodic",
+        "reptile:reptile",
+        "steps towards the adapted weights",
+        variant={"inner_steps": 3},
+    ),
+    "protonet": Method("episodic", "protonet:protonet", "the nearest class mean of the features"),
 }

@@ -12,7 +12,8 @@ from cljax.experiment.presets import BUDGETS
 from cljax.experiment.request import Options
 from cljax.experiment.settings import require
 from cljax.reproduction import store
-from cljax.reproduction.targets import TARGETS, Job
+from cljax.reproduction.jobs import Job
+from cljax.reproduction.targets import TARGETS
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -72,10 +73,10 @@ def _run(name: str, folder: Path, budget: str, options: Options) -> None:
 
 def _show(name: str, folder: Path, budget: str) -> None:
     from cljax.experiment import plots
-    from cljax.reproduction import tables
+    from cljax.reproduction.views import FIGURES, TABLES
 
     entries = {key: store.read(folder, job, budget) for key, job in TARGETS[name].jobs.items()}
-    text = tables.TABLES[name](entries)
+    text = TABLES[name](entries)
     if budget == "smoke" and entries:
         text += "\n\nThe smoke budget uses a small part of the data: expect lower figures."
     print(f"{name}: {TARGETS[name].summary}\n\n{text}\n")
@@ -86,6 +87,6 @@ def _show(name: str, folder: Path, budget: str) -> None:
     except OSError as error:
         raise InputError(f"cannot write to {folder} ({error.strerror}): change --out") from error
     disk.write_bytes(folder / f"{name}.md", f"{text}\n".encode())
-    if name in tables.FIGURES:
-        disk.write_bytes(folder / f"{name}.png", plots.png(tables.FIGURES[name](entries)))
+    if name in FIGURES:
+        disk.write_bytes(folder / f"{name}.png", plots.png(FIGURES[name](entries)))
     print(f"The results are in {folder}")

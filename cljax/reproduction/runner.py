@@ -1,47 +1,95 @@
 """Runs the seeds that a job still lacks, and stores them as they finish."""
 
+import contextlib
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import filelock
+import jax
 
 from cljax.checks import InputError
+from cljax.data import Stream
 from cljax.experiment import assembly, results, study
+from cljax.experiment.checkpoints import Checkpoints
 from cljax.experiment.console import Console
 from cljax.experiment.execution import Executor
+from cljax.experiment.presets import Values
 from cljax.experiment.request import Options
+from cljax.methods.registry import METHODS
+from cljax.records import Record
 from cljax.reproduction import store
-from cljax.reproduction.targets import TUNING_SEED, Job
+from cljax.reproduction.jobs import Job
 
 
 def complete(folder: Path, job: Job, budget: str, options: Options) -> None:
     """Two processes may share a folder: each waits while the other has the same job in hand."""
-    config, executor = job.config(budget), Executor(Console(quiet=True))
-    data = {d.name: d.summary["sha256"] for d in assembly.datasets_of(config, options.data_dir)}
+    chosen = tuned(folder, job.tuned_as or job, budget, options)
+    fixed = METHODS[job.method].variant
+    config = job.config(budget).with_settings({n: v for n, v in chosen.items() if n not in fixed})
+    episodic = config.family == "episodic"
+    width = assembly.layout_of(config.family, job.seeds).width
+    with _held(folder, job, budget, options) as entry:
+        if job.tuned_as:
+            entry["chosen"] = {name: config.settings[name] for name in chosen}
+        while seeds := store.missing_seeds(job, entry)[:width]:
+            # A run at the paper's budget takes hours, so it is saved as it goes.
+            long = episodic and budget == "paper"
+            console = Console(quiet=not long)
+            saver = Checkpoints(folder / "checkpoints" / job.name, console.warn) if long else None
+            streams = study.streams_of(replace(config, seeds=seeds), options)
+            records = study.run_seeds(
+                config,
+                streams,
+                Executor(console, saver),
+                options,
+                every_stage=episodic,
+                may_diverge=True,
+            )
+            for seed, record in zip(seeds, records, strict=True):
+                entry["seeds"][str(seed)] = _findings(record, streams[seed])
+            store.write(folder, job, entry)
+
+
+def tuned(folder: Path, job: Job, budget: str, options: Options) -> Values:
+    """The settings that a job's sweep chose, running it if need be."""
+    config = job.tuning(budget)
+    if config is None:
+        return {}
+    entry = store.read(folder, job, budget)
+    if "sweep" not in entry:
+        with _held(folder, job, budget, options) as entry:
+            if "sweep" not in entry:
+                entry["sweep"] = study.sweep(config, Executor(Console(quiet=True)), options)
+                store.write(folder, job, entry)
+    return entry["sweep"]["winner"]
+
+
+@contextlib.contextmanager
+def _held(folder: Path, job: Job, budget: str, options: Options) -> Iterator[store.Entry]:
+    datasets = assembly.datasets_of(job.config(budget), options.data_dir)
+    data = {dataset.name: dataset.summary["sha256"] for dataset in datasets}
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        held = filelock.FileLock(folder / f".{job.name}.lock").acquire()
+        lock = filelock.FileLock(folder / f".{job.name}.lock").acquire()
     except OSError as error:
         raise InputError(f"cannot write to {folder} ({error.strerror}): change --out") from error
-    with held:
+    with lock:
         entry = store.read(folder, job, budget)
         if entry.setdefault("data", data) != data:
             raise InputError(f"{folder} holds {job.name} on other data: change --out")
         entry.setdefault("versions", results.versions())
-        if config.sweep and "sweep" not in entry:
-            entry["sweep"] = study.sweep(replace(config, seeds=[TUNING_SEED]), executor, options)
-            store.write(folder, job, entry)
-        if config.sweep:
-            config = config.with_settings(entry["sweep"]["winner"])
-        width = assembly.layout_of(config.family, job.seeds).width
-        while seeds := store.missing_seeds(job, entry)[:width]:
-            streams = study.streams_of(replace(config, seeds=seeds), options)
-            records = study.run_seeds(
-                config, streams, executor, options, every_stage=False, may_diverge=True
-            )
-            for seed, record in zip(seeds, records, strict=True):
-                found = {} if record.failure else results.metrics_of(record, streams[seed])
-                kept = {name: round(v, 5) for name, v in found.items() if not math.isnan(v)}
-                entry["seeds"][str(seed)] = kept or {"failure": record.failure}
-            store.write(folder, job, entry)
+        yield entry
+
+
+def _findings(record: Record, stream: Stream) -> dict[str, Any]:
+    if record.failure:
+        return {"failure": record.failure}
+    found: dict[str, Any] = {
+        n: v for n, v in results.metrics_of(record, stream).items() if not math.isnan(v)
+    }
+    if stream.episodic:
+        found["by_domain"] = results.tables_of(record, stream)
+    return jax.tree.map(lambda value: round(value, 5), found)

@@ -7,7 +7,7 @@ from typing import Any
 from cljax.checks import InputError
 from cljax.experiment import disk
 from cljax.experiment.settings import changed_settings
-from cljax.reproduction.targets import Job
+from cljax.reproduction.jobs import Job
 
 FORMAT = 1
 
@@ -44,5 +44,5 @@ def missing_seeds(job: Job, entry: Entry) -> list[int]:
 
 
 def seconds_left(job: Job, entry: Entry) -> float:
-    tuning = 0 if "sweep" in entry else len(job.rates)
-    return (len(missing_seeds(job, entry)) + tuning) * job.seconds_a_run
+    runs = len(missing_seeds(job, entry))
+    return runs * job.seconds + (job.tuning_seconds if runs and "sweep" not in entry else 0)

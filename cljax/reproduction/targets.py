@@ -1,49 +1,15 @@
 """The runs behind each table and figure. This module does not import JAX."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from cljax.experiment.settings import Config, resolve
-from cljax.reproduction import published
+from cljax.reproduction import published_quantile as published
+from cljax.reproduction import published_vcbml
+from cljax.reproduction.jobs import Job
 
-TUNING_SEED = 100
 _RATES = (0.025, 0.05, 0.1, 0.2, 0.4, 0.8)
 _UNPUBLISHED = ("quantile", "er-ace", "cls-er")
 _SECONDS = {"rotated-mnist-20": 10.0, "permuted-mnist": 10.0, "split-mnist": 1.5}
-
-
-@dataclass(frozen=True)
-class Job:
-    """One entry of a table: a method and its settings, over some seeds.
-
-    Attributes:
-        rates: Learning rates to choose among on validation images, with `TUNING_SEED`.
-    """
-
-    method: str
-    benchmark: str
-    seeds: int
-    given: tuple[tuple[str, Any], ...] = ()
-    rates: tuple[float, ...] = ()
-
-    def config(self, budget: str) -> Config:
-        sweep = {"learning_rate": list(self.rates)} if self.rates else {}
-        given, seeds = dict(self.given), range(self.seeds)
-        return resolve(
-            self.method, self.benchmark, budget=budget, seeds=seeds, given=given, sweep=sweep
-        )
-
-    @property
-    def name(self) -> str:
-        """Names what differs from the preset, so that tables share their runs."""
-        preset = resolve(self.method, self.benchmark).settings
-        words = [f"{name}={value}" for name, value in self.given if value != preset[name]]
-        return ",".join([self.benchmark, self.method, *words, *["tuned"] * bool(self.rates)])
-
-    @property
-    def seconds_a_run(self) -> float:
-        """A rough guess, for two CPU cores."""
-        return _SECONDS.get(self.benchmark, 2.5) * (2 if self.method in ("gss", "hal") else 1)
 
 
 @dataclass(frozen=True)
@@ -52,14 +18,56 @@ class Target:
     jobs: dict[Any, Job]
 
 
+def _stream(method: str, benchmark: str, seeds: int, rates: tuple[float, ...], **given: Any) -> Job:
+    seconds = _SECONDS.get(benchmark, 2.5) * (2 if method in ("gss", "hal") else 1)
+    grid = (("learning_rate", rates),) if rates else ()
+    return Job(method, benchmark, seeds, seconds, tuple(given.items()), grid)
+
+
 def _paper(method: str, seeds: int, rates: tuple[float, ...] = (), **given: Any) -> Job:
-    return Job(method, "rotated-mnist", seeds, tuple(given.items()), rates)
+    return _stream(method, "rotated-mnist", seeds, rates, **given)
 
 
 def _standard(method: str, benchmark: str) -> Job:
     rates = (0.01, 0.03, 0.1) if benchmark == "split-mnist" else (0.05, 0.1, 0.2, 0.4)
-    return Job(method, benchmark, 3, rates=rates if method in ("joint", *_UNPUBLISHED) else ())
+    return _stream(method, benchmark, 3, rates if method in ("joint", *_UNPUBLISHED) else ())
 
+
+def _episodic(method: str, seconds: float, seeds: int = 1, **own: tuple[float, float]) -> Job:
+    """Every method chooses among two rates and two values of one setting of its own."""
+    grid = {"learning_rate": (3e-3, 1e-2)} | (own or {"inner_rate": (0.1, 0.3)})
+    return Job(method, "four-domains", seeds, seconds, grid=tuple(grid.items()))
+
+
+def _like(job: Job, method: str | None = None, **given: Any) -> Job:
+    changes: dict[str, Any] = {"method": method or job.method, "given": tuple(given.items())}
+    return replace(job, seeds=1, grid=(), tuned_as=job, **changes)
+
+
+_FOUR = {
+    job.method: job
+    for job in (
+        _episodic("toe", 150),
+        _episodic("tfs", 150),
+        _episodic("ftml", 150),
+        _episodic("osml", 250, search_rate=(0.1, 0.3)),
+        _episodic("dpmm", 250, concentration=(1.0, 10.0)),
+        _episodic("osaka", 150, threshold=(0.5, 2.5)),
+        _episodic("bomvi", 200, log_variance=(-10.0, -5.0)),
+        _episodic("vcbml", 350, 3, nu=(0.01, 0.1)),
+        _episodic("maml", 150, 3),
+        _episodic("anil", 80),
+        _episodic("reptile", 200),
+        _episodic("protonet", 80, scale=(0.1, 1.0)),
+    )
+}
+_VCBML = _FOUR["vcbml"]
+_BY_SIZE = {
+    1: replace(_VCBML, seeds=1, seconds=200, given=(("components", 1),)),
+    **{size: _like(_VCBML, components=size) for size in (2, 4)},
+    6: _VCBML,
+}
+_REVERSED = "vgg_flowers,mini_imagenet,cifar_fs,omniglot"
 
 TARGETS = {
     "quantile-table-1": Target(
@@ -99,4 +107,18 @@ TARGETS = {
             for method in (*published.STANDARD, *_UNPUBLISHED)
         },
     ),
+    "vcbml-table-1": Target("twelve methods: the mean over the data sets so far", _FOUR),
+    "vcbml-table-2": Target("each data set after the first stage and after the last", _FOUR),
+    "vcbml-table-3": Target("the most components allowed", _BY_SIZE),
+    "vcbml-table-4": Target(
+        "the ablations",
+        {name: _FOUR.get(name) or _like(_VCBML, name) for name in published_vcbml.TABLE_4},
+    ),
+    "vcbml-figure-3": Target("each data set's accuracy through the stages", _FOUR),
+    "vcbml-figure-4": Target("the components' weights on each data set", {"vcbml": _VCBML}),
+    "vcbml-order": Target(
+        "the data sets in reverse order",
+        {name: _like(_FOUR[name], domains=_REVERSED) for name in ("maml", "vcbml")},
+    ),
+    "vcbml-uncertainty": Target("likelihood, calibration, and what tuning chose", _FOUR),
 }

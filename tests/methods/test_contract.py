@@ -17,7 +17,8 @@ from cljax.methods.registry import METHODS
 from tests.helpers import KEY, SMALL, batch, episodes, stacked
 
 SIZES = {"memory_size": 12, "replay_size": 4, "components": 2, "anchors": 4, "anchor_steps": 2}
-SIZES |= {"comparisons": 2, "fisher_examples": 8, "trial_episodes": 12}
+SIZES |= {"comparisons": 2, "fisher_examples": 8, "trial_episodes": 12, "pathways": 2}
+SIZES |= {"cool_down": 1, "pretraining": 1}
 KEYS = jax.random.split(KEY, 4)
 every_method = pytest.mark.parametrize("name", METHODS)
 
@@ -25,7 +26,7 @@ every_method = pytest.mark.parametrize("name", METHODS)
 def build(name, **settings):
     method = METHODS[name]
     sizes = {key: value for key, value in SIZES.items() if key in method.settings}
-    return method.load()(SMALL, optax.sgd(0.05, momentum=0.5), **sizes | settings)
+    return method.load()(SMALL, optax.sgd(0.05, momentum=0.5), **sizes | method.variant | settings)
 
 
 def data_for(name, seed):
@@ -113,6 +114,7 @@ def test_padding_has_no_effect(name):
 def test_float_settings_may_be_vmapped(name):
     _, step, states, _, _ = history(name)
     floats = {n: s.default for n, s in METHODS[name].settings.items() if s.rule.kind is float}
+    floats |= {n: value for n, value in METHODS[name].variant.items() if n in floats}
     arguments = states[6], data_for(name, 5)
     swept = jax.jit(jax.vmap(lambda key, values: build(name, **values).step(key, *arguments)))
     found = swept(KEYS[:2], {n: jnp.array([0.9 * value, value]) for n, value in floats.items()})

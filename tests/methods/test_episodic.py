@@ -14,26 +14,21 @@ from cljax import data, programs, trees
 from cljax.experiment import assembly, settings
 from cljax.layout import Layout
 from cljax.loop import Group
+from cljax.methods.registry import METHODS
 from tests.helpers import (
     KEY,
     LINEAR,
     SMALL,
     episodes,
-    gradients_of,
     losses_of,
     numerical_gradient,
     stacked,
 )
+from tests.methods.episodic_helpers import SIZES, A, B, adapted, continual
 
 EPISODES = episodes(0, 3)
 SUPPORT, QUERIES = trees.take(EPISODES.support, 0), EPISODES.query.x[0]
 SHARP = {"log_variance": -40.0, "inner_kl_weight": 0.0, "kl_phi_scale": 0.0, "inner_steps": 2}
-
-
-def adapted(w, support, steps=2):
-    for _ in range(steps):
-        w = w - 0.1 * gradients_of(w, support).mean(0)
-    return w
 
 
 def episode_losses(w):
@@ -71,7 +66,7 @@ LOG_PI = np.array(
 @pytest.mark.parametrize("vectorize", ["never", "always"])
 def test_a_vcbml_step_and_prediction_match_numpy_as_the_variance_vanishes(vectorize):
     options = {"nu": 0.5, "kl_divisor": 10.0, "likelihood_scale": 0.25, "support_scale": 2.0}
-    options |= {"components": 3, "weight_samples": 2, "vectorize": vectorize}
+    options |= {"components": 3, "weight_samples": 2, "vectorize": vectorize, "least_share": 0.0}
     options |= {"stick_scale": 0.5, "test_samples": 2 if vectorize == "always" else 0}
     learner = cljax.vcbml(LINEAR, optax.sgd(1.0), **SHARP, **options)
     state = two_open(learner)
@@ -121,25 +116,6 @@ def test_queries_affect_each_other_only_when_transductive(factory, transductive)
     together = predict(QUERIES)
     np.testing.assert_allclose(predict(QUERIES[::-1]), together[::-1], atol=1e-5)
     assert np.allclose(predict(QUERIES[:1]), together[:1], atol=1e-5) != transductive
-
-
-def clusters(name, informative):
-    """Classes that differ in two of four coordinates; the others are loud noise."""
-    rng, y = np.random.default_rng(informative), np.arange(60).repeat(12)
-    x = 3 * rng.normal(size=(len(y), 4))
-    x[:, informative] = 1.5 * rng.normal(size=(60, 2))[y] + 0.2 * rng.normal(size=(len(y), 2))
-    return data.dataset(x, y, np.where(y < 45, "train", "test"), name=name)
-
-
-A, B = clusters("a", [0, 1]), clusters("b", [2, 3])
-SIZES = {"ways": 3, "shots": 4, "queries": 6, "test_queries": 6, "test_episodes": 40}
-
-
-def continual(factory, domains, seed=0, **options):
-    learner = factory(cljax.networks.mlp(3, width=24), optax.adam(1e-2), **options)
-    return cljax.run(
-        learner, data.episode_stream(domains, episodes=2400, seed=seed, **SIZES), seed=seed
-    )
 
 
 def test_a_new_domain_opens_a_component_and_a_returning_one_reuses_its_own():
@@ -207,3 +183,35 @@ def test_the_paper_budget_takes_an_adam_step_on_real_data(data_dir):
     moved = np.abs(group.to_host(group.state)[0].params.mean["head"]["kernel"] - before)
     assert group.records[0].failure is None
     assert np.median(moved[0]) == pytest.approx(1e-3, rel=0.01) and not moved[1:].any()
+
+
+def test_skipping_unlikely_components_changes_nothing_but_the_work():
+    states = []
+    for vectorize in ("never", "always"):
+        learner = cljax.vcbml(
+            LINEAR, optax.sgd(1.0), components=3, least_share=0.3, vectorize=vectorize
+        )
+        start, key = two_open(learner), jax.random.key(1)
+        states.append(jax.jit(learner.step)(key, start, episodes(0, 12))[0])
+    chex.assert_trees_all_close(*states, rtol=1e-4, atol=1e-5)
+    assert all((states[0].params.mean[k] != start.params.mean[k]).any() for k in (0, 1))
+
+
+@pytest.mark.parametrize(("name", "random"), [("vcbml-delta", True), ("vcbml-map", False)])
+def test_the_ablations_keep_their_variances_and_only_map_draws_no_weights(name, random):
+    learner = cljax.vcbml(LINEAR, optax.adamw(0.1), components=1, **METHODS[name].variant)
+    state, step = learner.init(KEY, EPISODES), jax.jit(learner.step)
+    (first, one), (_, other) = (step(jax.random.key(seed), state, EPISODES) for seed in (0, 1))
+    np.testing.assert_array_equal(first.params.log_variance, state.params.log_variance)
+    assert (first.params.mean != state.params.mean).all() and (
+        one["loss"] != other["loss"]
+    ) == random
+
+
+def test_variants_outrank_the_paper_budget_whose_settings_follow_their_data_sets():
+    def resolved(method, **given):
+        return settings.resolve(method, "four-domains", budget="paper", given=given).settings
+
+    assert resolved("vcbml-nor")["nu"] == 1 and resolved("vcbml-map")["weight_samples"] == 0
+    assert np.exp(resolved("vcbml-delta")["log_variance"]) == pytest.approx(1e-5)
+    assert resolved("vcbml", domains="cifar_fs,omniglot,cifar_fs")["inner_steps"] == [5, 1, 5]

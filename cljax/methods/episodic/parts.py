@@ -1,14 +1,16 @@
 """The parts from which episodic methods are built."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from cljax import trees
 from cljax.losses import masked_mean
-from cljax.types import Array, Batch, Episode, Key, Loss, Mode, Model, Tree
+from cljax.methods.common import initial_state
+from cljax.types import Array, Batch, Episode, Key, Loss, Mode, Model, State, Tree
 
 
 @dataclass(frozen=True)
@@ -70,18 +72,44 @@ def _apply(
 _outputs = jax.jit(_apply, static_argnums=(0, 1))
 
 
+def starter(
+    model: Model, optimizer: optax.GradientTransformation
+) -> Callable[[Key, Episode], State]:
+    """The `init` of a learner that keeps one set of weights."""
+    return lambda key, episodes: initial_state(key, model, optimizer, episodes.support.x[0])
+
+
+def is_real(episodes: Episode) -> Array:
+    """An episode with no query is padding."""
+    return episodes.query.mask.any(-1)
+
+
+def only(episodes: Episode, wanted: Array) -> Episode:
+    """Turns the episodes that are not `wanted` into padding."""
+    return replace(
+        episodes, query=replace(episodes.query, mask=episodes.query.mask & wanted[:, None])
+    )
+
+
 def sum_episodes(
-    key: Key, function: Callable[[Key, Episode], Tree], episodes: Episode, chunk_size: int
+    key: Key, function: Callable[..., Tree], episodes: Episode, chunk_size: int, *rest: Tree
 ) -> tuple[Tree, Array]:
-    """Sums `function` over a meta-batch, and counts its episodes. One with no query is padding."""
+    """Sums `function(key, episode, *its rest)` over a meta-batch, and counts its real episodes."""
 
-    def one(item: tuple[Key, Episode]) -> Tree:
+    def one(item: Tree) -> Tree:
         value = function(*item)
-        return trees.where(item[1].query.mask.any(), value, trees.zeros_like(value))
+        return trees.where(is_real(item[1]), value, trees.zeros_like(value))
 
-    items = trees.keys_for(key, trees.length(episodes)), episodes
-    count = episodes.query.mask.any(1).sum()
-    return trees.sum_over(one, items, chunk_size), jnp.maximum(count, 1).astype(jnp.float32)
+    items = trees.keys_for(key, trees.length(episodes)), episodes, *rest
+    count = jnp.maximum(is_real(episodes).sum(), 1).astype(jnp.float32)
+    return trees.sum_over(one, items, chunk_size), count
+
+
+def mean_episodes(
+    key: Key, function: Callable[..., Tree], episodes: Episode, chunk_size: int
+) -> Tree:
+    sums, count = sum_episodes(key, function, episodes, chunk_size)
+    return jax.tree.map(lambda total: total / count, sums)
 
 
 def required(support: Batch | None) -> Batch:

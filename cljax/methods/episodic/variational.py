@@ -6,7 +6,7 @@ not some for each leaf, which halves the time to compile.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -76,6 +76,7 @@ class Variational:
 
     network: Network
     samples: int
+    learn_variance: bool
     steps: int
     first_order: bool
     remat: bool
@@ -139,6 +140,8 @@ class Variational:
         self, key: Key, function: Callable[..., Tree], q: Gaussian, inner: Inner, *data: Tree
     ) -> Tree:
         """`function(key, params, model_state, *data)` for each draw of the weights from `q`."""
+        if not self.learn_variance:
+            q = replace(q, log_variance=jax.lax.stop_gradient(q.log_variance))
 
         def one(keys: Key) -> Tree:
             weights = gaussian.sample(keys[1], q) if self.samples else q.mean

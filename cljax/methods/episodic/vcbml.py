@@ -13,6 +13,7 @@ from cljax.checks import Count, Fraction, Natural, Positive, Real, Weight, check
 from cljax.gaussian import Gaussian
 from cljax.losses import cross_entropy
 from cljax.methods.episodic import parts
+from cljax.methods.episodic.mixing import compete, gated, learn_shares, weighted_means
 from cljax.methods.episodic.opening import hold_trial
 from cljax.methods.episodic.variational import Inner, Packing, Variational
 from cljax.types import (
@@ -28,8 +29,6 @@ from cljax.types import (
     Tree,
     record,
 )
-
-_LEAST_SHARE = 1e-3
 
 
 @record
@@ -65,7 +64,7 @@ def vcbml(
     *,
     components: Count = 6,
     concentration: Positive = 1.0,
-    weight_samples: Count = 1,
+    weight_samples: Natural = 1,
     test_samples: Natural = 0,
     inner_rate: Positive = 0.1,
     inner_steps: Count = 1,
@@ -74,9 +73,11 @@ def vcbml(
     nu: Weight = 0.01,
     kl_divisor: Positive = 16_000.0,
     log_variance: Real = -10.0,
+    learn_variance: bool = True,
     prior_log_variance: Real = 0.0,
     prior_period: Natural = 0,
     count_decay: Fraction = 1.0,
+    least_share: Fraction = 0.01,
     likelihood_scale: Weight = 0.5,
     kl_phi_scale: Weight = 8e-5,
     kl_theta_scale: Weight = 0.0,
@@ -102,8 +103,9 @@ def vcbml(
     Args:
         components: The most components that may open, K.
         concentration: The CRP's alpha.
-        weight_samples: The draws of the weights behind each expectation in training.
-        test_samples: The same in testing; 0 uses the mean, which beats one or two draws.
+        weight_samples: The draws of the weights behind each expectation in training; 0 uses the
+            mean, which makes each component a point estimate.
+        test_samples: The same in testing. The mean beats one or two draws.
         inner_rate: The inner loop's step size.
         inner_steps: The inner loop's steps in training.
         test_steps: Its steps in testing.
@@ -111,9 +113,11 @@ def vcbml(
         nu: The weight of KL(component || prior) in the outer loss, over kl_divisor.
         kl_divisor: What that KL is divided by.
         log_variance: The log-variance that the first component starts with.
+        learn_variance: Train the variances, or keep them as they start.
         prior_log_variance: The log-variance of a new component's prior.
         prior_period: Make the posterior the prior every so many steps; 0 means at stage ends only.
         count_decay: What each step multiplies the counts behind training's sticks by.
+        least_share: A component learns nothing from an episode for which its eta is lower.
         likelihood_scale: The scale of the episode's summed log-likelihood in log eta.
         kl_phi_scale: The scale of KL(adapted || component) in log eta.
         kl_theta_scale: The scale of nu KL(component || prior) in log eta. Summed over every
@@ -135,7 +139,9 @@ def vcbml(
     batched = not trees.prefers_loops() if vectorize == "auto" else vectorize == "always"
     each = partial(trees.map_over, vectorize=batched)
     network = parts.Network(model, cross_entropy, transductive, stochastic=True)
-    training = Variational(network, weight_samples, inner_steps, first_order, remat, batched)
+    training = Variational(
+        network, weight_samples, learn_variance, inner_steps, first_order, remat, batched
+    )
     testing = replace(
         training, network=replace(network, stochastic=False), steps=test_steps, samples=test_samples
     )
@@ -177,28 +183,30 @@ def vcbml(
             active=kept.is_open,
         )
 
+        penalty = kl_theta_scale * nu * kl_theta
+
         def meet(key: Key, episode: Episode) -> Tree:
-            # All components share a key, so sampling noise cancels when they are compared.
-            one = partial(training.gradient, key=key, inner=inner, episode=episode)
-            (losses, fit), gradients = each(one, packed, active=kept.is_open)
-            evidence = likelihood_scale * (fit.support + fit.query) - kl_phi_scale * fit.kl_phi
-            evidence -= kl_theta_scale * nu * kl_theta
-            eta = crp.responsibilities(gamma, evidence, kept.is_open)
-            return eta, eta @ losses, jax.vmap(optax.tree.scale)(eta, gradients)
+            def fit(q: Gaussian) -> tuple[Array, Array]:
+                # All components share a key, so sampling noise cancels when they are compared.
+                loss, found = training.outer_loss(q, key, inner, episode)
+                likelihood = likelihood_scale * (found.support + found.query)
+                return loss, likelihood - kl_phi_scale * found.kl_phi
 
-        (counts, loss, gradients), total = parts.sum_episodes(key, meet, episodes, chunk_size)
+            prior = crp.expected_log_weights(gamma) - penalty
+            losses, evidence, gradients = compete(
+                fit, packed, prior, kept.is_open, least_share=least_share, vectorize=batched
+            )
+            eta = crp.responsibilities(gamma, evidence - penalty, kept.is_open)
+            return gated(eta, losses, gradients, least_share)
 
-        def update(q: Gaussian, opt_state: Tree, count: Array, summed: Tree, pull: Tree) -> Tree:
-            gradient = optax.tree.scale(1 / jnp.maximum(count, _LEAST_SHARE), summed)
-            gradient = optax.tree.add_scale(gradient, nu / kl_divisor, pull)
-            updates, new_opt_state = optimizer.update(inner.packing.unpack(gradient), opt_state, q)
-            # Adam would cancel a factor on the gradient, so the share scales the update.
-            moved = optax.tree.add_scale(q, count / total, updates)
-            return trees.where(count > _LEAST_SHARE * total, (moved, new_opt_state), (q, opt_state))
-
-        posterior, opt_state = jax.vmap(update)(
-            state.params, state.opt_state, counts, gradients, kl_gradient
+        (counts, shares, loss, sums), total = parts.sum_episodes(key, meet, episodes, chunk_size)
+        gradients = optax.tree.add_scale(weighted_means(sums, shares), nu / kl_divisor, kl_gradient)
+        gradients = jax.vmap(inner.packing.unpack)(gradients)
+        posterior, opt_state = learn_shares(
+            optimizer, state.params, state.opt_state, gradients, shares / total
         )
+        if not learn_variance:
+            posterior = replace(posterior, log_variance=state.params.log_variance)
         kept = replace(
             kept,
             counts=kept.counts + counts,
@@ -242,7 +250,7 @@ def vcbml(
             margin=trial_margin,
         )
         # The trial's episodes count for its winner, which keeps a copy ahead of its original.
-        recent = jax.nn.one_hot(chosen, components) * sample.query.mask.any(2).sum()
+        recent = jax.nn.one_hot(chosen, components) * parts.is_real(sample).sum()
         return with_mixture(state, mix, recent), info
 
     def end_stage(key: Key, state: State, sample: Episode) -> tuple[State, Info]:

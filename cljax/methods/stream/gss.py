@@ -11,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 from cljax import buffers, trees
 from cljax.checks import Count, checked
 from cljax.losses import cross_entropy, masked_mean
+from cljax.methods.common import once
 from cljax.methods.stream import parts
 from cljax.types import Array, Batch, Info, Key, Learner, Loss, Model, State, Tree
 
@@ -63,7 +64,7 @@ def gss(
             store_key,
             state.memory,
             parts.examples_of(batch),
-            parts.once(value + batch_score, batch.mask),
+            once(value + batch_score, batch.mask),
             batch_score=batch_score,
             scores=scores,
         )

@@ -12,7 +12,7 @@ import optax
 from cljax import buffers, trees
 from cljax.buffers import Buffer
 from cljax.losses import masked_mean
-from cljax.methods.common import descend, initial_state
+from cljax.methods.common import descend, initial_state, once
 from cljax.types import EVALUATE, TRAIN, Array, Batch, Key, Loss, Model, Prediction, State, Tree
 
 Optimizer: TypeAlias = optax.GradientTransformation
@@ -130,11 +130,3 @@ def remember(key: Key, state: State, batch: Batch, after: Array, **side_data: An
     examples = examples_of(batch, **side_data)
     memory = buffers.reservoir_add(key, state.memory, examples, once(after, batch.mask))
     return replace(state, memory=memory)
-
-
-def once(after: Array, mask: Array) -> Array:
-    """`mask`, made to depend on `after`; it is all false if that is NaN, which ends the run.
-
-    Unless a write to the memory depends on the step's reads, XLA copies the whole memory.
-    """
-    return mask & ~jnp.isnan(after)

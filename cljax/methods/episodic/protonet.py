@@ -1,0 +1,69 @@
+"""Prototypical networks."""
+
+from dataclasses import replace
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from cljax.checks import Natural, Positive, checked
+from cljax.losses import cross_entropy
+from cljax.methods.episodic import parts
+from cljax.methods.episodic.features import body_of, learner_from
+from cljax.types import (
+    Array,
+    Batch,
+    Key,
+    Learner,
+    Model,
+    Tree,
+)
+
+_ABSENT = -1e9
+
+
+@checked
+def protonet(
+    model: Model,
+    optimizer: optax.GradientTransformation,
+    *,
+    scale: Positive = 0.1,
+    transductive: bool = True,
+    chunk_size: Natural = 0,
+) -> Learner:
+    """Classifies by the distance to each class's mean features (Snell et al., 2017).
+
+    The model's last layer only gives the number of classes. The other arguments are `maml`'s.
+
+    Args:
+        scale: What squared distances are multiplied by. The paper has 1.
+    """
+    body = body_of(model, "protonet")
+    training = parts.Network(body, cross_entropy, transductive, stochastic=True)
+
+    def outputs(
+        network: parts.Network,
+        key: Key,
+        params: Tree,
+        model_state: Tree,
+        support: Batch,
+        *query: Array,
+    ) -> Array:
+        whole = replace(network, model=model).outputs
+        ways = jax.eval_shape(whole, key, params, model_state, support.x, support.mask).shape[1]
+        known, asked = network.both_outputs(key, params, model_state, support, *query)
+        members = jax.nn.one_hot(support.y, ways) * support.mask[:, None]
+        counts = members.sum(0)
+        prototypes = members.T @ known / jnp.maximum(counts, 1)[:, None]
+        distances = jnp.square(asked[:, None] - prototypes[None]).sum(2)
+        return jnp.where(counts[None] > 0, -scale * distances, _ABSENT)
+
+    return learner_from(
+        model,
+        optimizer,
+        cross_entropy,
+        chunk_size,
+        training=partial(outputs, training),
+        testing=partial(outputs, replace(training, stochastic=False)),
+    )
