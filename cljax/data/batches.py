@@ -29,7 +29,10 @@ def batch_stream(
     task_incremental: bool = False,
     test_split: Literal["val", "test"] = "test",
 ) -> Stream:
-    """Every training example of `domains`, once an epoch. A short last batch is masked.
+    """Every training example of `domains`, once an epoch.
+
+    If `batch_size` does not divide a stage, all its batches share the shortfall, which is masked.
+    A short last batch would end training on its noisiest step: that costs a point or two.
 
     Args:
         order: "sequential" makes each domain a stage. "shuffled" mixes them all. "blended" is
@@ -103,11 +106,12 @@ def _feed(
 
     def plan(start: int, stop: int) -> Batch:
         epoch, step = np.divmod(np.arange(start, stop), per_epoch)
-        position = step[:, None] * batch_size + np.arange(batch_size)
+        position = step[:, None] * size // per_epoch + np.arange(batch_size)
+        mask = position < (step[:, None] + 1) * size // per_epoch
         entries = np.concatenate(
             [epoch_order(int(e))[position[epoch == e] % size] for e in np.unique(epoch)]
         )
-        return Batch(x=entries[..., :2], y=entries[..., 2], mask=position < size)
+        return Batch(x=entries[..., :2], y=entries[..., 2], mask=mask)
 
     return Feed(domains=domains, steps=per_epoch * epochs, step_size=batch_size, plan=plan)
 

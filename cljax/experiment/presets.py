@@ -43,7 +43,7 @@ SMOKE: dict[str, Values] = {
 _KIM_SAAD = {"held_out": "150", "batch_size": 512, "memory_size": 10_000, "means": "two"}
 
 # From Buzzega et al. (2020), for a memory of 500. They give none for joint, quantile, er-ace and
-# cls-er: `cljax.reproduce standard-mnist` tunes their rates.
+# cls-er: `cljax.reproduce standard-mnist` tunes the rates of those that it runs.
 _DOMAIN_SHIFT = {"batch_size": 128, "replay_size": 128, "memory_size": 500, "learning_rate": 0.2}
 _ROTATED: dict[str, Values] = {
     "ewc": {"learning_rate": 0.1, "strength": 0.7},

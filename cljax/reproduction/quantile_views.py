@@ -61,8 +61,10 @@ def _standard(entries: Entries) -> str:
     for method in dict.fromkeys(method for _, method in entries):
         row = [f"`{method}`"]
         for index, benchmark in enumerate(published.STANDARD_BENCHMARKS):
-            entry = entries[benchmark, method]
-            if method in published.STANDARD:
+            entry = entries.get((benchmark, method), {})
+            if not entry:
+                row += ["", ""]
+            elif method in published.STANDARD:
                 figure = published.STANDARD[method][index]
                 tolerance = 2 if method in ("er", "der", "derpp") else _loose(figure)
                 row += beside(entry, _AVG, figure, tolerance)

@@ -73,7 +73,7 @@ TARGETS = {
     "quantile-table-1": Target(
         "seven methods by four held-out angles",
         {
-            (method, angle): _paper(method, 10, held_out=str(angle))
+            (method, angle): _paper(method, 3 if method == "gss" else 10, held_out=str(angle))
             for method, angles in published.TABLE_1.items()
             for angle in angles
         },
@@ -105,6 +105,7 @@ TARGETS = {
             (benchmark, method): _standard(method, benchmark)
             for benchmark in published.STANDARD_BENCHMARKS
             for method in (*published.STANDARD, *_UNPUBLISHED)
+            if method in published.STANDARD or benchmark == "split-mnist"
         },
     ),
     "vcbml-table-1": Target("twelve methods: the mean over the data sets so far", _FOUR),

@@ -162,3 +162,12 @@ def test_test_episodes_are_the_same_for_any_seed_order_and_meta_batch():
 def test_bad_input_is_named(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+@pytest.mark.parametrize("batch_size", [1, 5, 23, 47, 48, 100])
+def test_batches_share_a_shortfall_so_that_none_is_small(batch_size):
+    feed = data.batch_stream([data.whole(toy_images())], batch_size=batch_size).stages[0]
+    plan = feed.plan(0, feed.steps)
+    sizes = plan.mask.sum(1)
+    assert feed.steps == -(-48 // batch_size) and np.ptp(sizes) <= 1
+    assert sorted(plan.x[plan.mask][:, 0]) == list(range(48))

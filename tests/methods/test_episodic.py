@@ -90,6 +90,19 @@ def test_a_vcbml_step_and_prediction_match_numpy_as_the_variance_vanishes(vector
     np.testing.assert_allclose(found.probabilities(), np.tensordot(weights, each, 1), atol=1e-5)
 
 
+def test_scatter_is_the_within_class_share_of_variance_and_moves_the_weights():
+    support = replace(SUPPORT, y=jnp.array([0, 0, 2, 2, 2, 0]), mask=jnp.arange(6) < 5)
+    scaling = replace(LINEAR, features=lambda key, w, state, x, **_: (x @ w, state))
+    learner = cljax.vcbml(scaling, optax.sgd(1.0), components=3, support_scale=0.0)
+    state = two_open(learner)
+    inverses = []
+    for features in np.float64(support.x[:5]) @ np.float64(state.params.mean[:2]):
+        within = 2 * features[:2].var(0).sum() + 3 * features[2:].var(0).sum()
+        inverses.append(1 / (within / (5 * features.var(0).sum()) + 1e-3))
+    found = jax.jit(learner.predict)(KEY, state, QUERIES, support=support)
+    np.testing.assert_allclose(found.weights, [*inverses / np.sum(inverses), 0], rtol=1e-4)
+
+
 def test_a_component_with_no_share_stays_exactly_as_it_was_under_adam():
     learner = cljax.vcbml(LINEAR, optax.adam(0.1), components=3, prior_period=2)
     state = two_open(learner)

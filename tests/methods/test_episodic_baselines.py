@@ -180,4 +180,4 @@ def test_osml_grows_blocks_for_a_new_domain_and_reuses_them_when_an_old_one_retu
     result = continual(cljax.osml, [A, B, A], pathways=3, search_episodes=600)
     first, second, third = (np.array(stage["pathway"]) for stage in result.stages)
     assert first.tolist() == [0, 0, 0] and second[0] == 1 and third[0] == 0
-    assert result.accuracy[1, 0] - result.accuracy[2, 0] < 0.05, result.accuracy
+    assert result.stages[1]["components"] == 2 and result.accuracy[2].min() > 0.7

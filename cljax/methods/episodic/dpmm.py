@@ -55,7 +55,6 @@ def dpmm(
     window: Count = 5,
     cool_down: Natural = 100,
     least_share: Fraction = 0.01,
-    support_scale: Weight = 4.0,
     inner_rate: Positive = 0.1,
     inner_steps: Count = 1,
     test_steps: Count = 3,
@@ -79,7 +78,6 @@ def dpmm(
         window: The steps that counts are taken over.
         cool_down: The steps for which a new component trains alone, and none spawns.
         least_share: A component learns nothing from an episode for which its share is lower.
-        support_scale: The scale of the mean support loss in a prediction's log weights.
     """
     inner = InnerLoop(
         network=parts.Network(model, cross_entropy, transductive, stochastic=True),
@@ -157,14 +155,12 @@ def dpmm(
             (key, state.model_state, parts.required(support), x),
             slots < state.extras.opened,
         )
-        outputs, losses = trees.map_over(
-            lambda params: inner.test(params, *data),
+        outputs, misfits = trees.map_over(
+            lambda params: inner.contend(params, *data),
             state.params,
             vectorize=batched,
             active=is_open,
         )
-        return Prediction(
-            outputs=outputs, weights=jax.nn.softmax(-support_scale * losses, where=is_open)
-        )
+        return Prediction(outputs=outputs, weights=jax.nn.softmax(-misfits, where=is_open))
 
     return Learner(init=init, step=step, predict=predict)

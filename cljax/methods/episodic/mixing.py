@@ -1,4 +1,4 @@
-"""What the mixtures share: components that compete for an episode."""
+"""What the mixtures share: components that compete for an episode, in training and in testing."""
 
 from collections.abc import Callable
 
@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import optax
 
 from cljax import trees
-from cljax.types import Array, Scalar, Tree
+from cljax.losses import masked_mean
+from cljax.types import Array, Batch, Key, Mode, Model, Scalar, Tree
 
 
 def compete(
@@ -80,3 +81,24 @@ def learn_shares(
 def weighted_means(sums: Tree, weights: Array) -> Tree:
     """Each component's weighted sum over its total weight [K], and zero where that is zero."""
     return jax.vmap(optax.tree.scale)(1 / jnp.maximum(weights, 1e-20), sums)
+
+
+def log_scatter(model: Model, key: Key, params: Tree, model_state: Tree, support: Batch) -> Array:
+    """The log of the share of the support features' variance that lies within classes.
+
+    Any component can fit a few examples, but only the right one starts with them in tight
+    classes. With one shot, or a model that has no `features`, all components score the same.
+    """
+    if model.features is None:
+        return jnp.zeros(())
+    mode = Mode(stochastic=False, statistics="batch")
+    features, _ = model.features(key, params, model_state, support.x, mode=mode, mask=support.mask)
+    features, y = features.reshape(len(features), -1), support.y.reshape(len(features), -1)
+
+    def variance(together: Array) -> Array:
+        members = together & support.mask[None]
+        means = members @ features / jnp.maximum(members.sum(1, keepdims=True), 1)
+        return masked_mean(jnp.square(features - means).sum(1), support.mask)
+
+    same = (y[:, None] == y[None]).all(2)
+    return jnp.log(variance(same) / (variance(jnp.ones_like(same)) + 1e-12) + 1e-3)

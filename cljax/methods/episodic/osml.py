@@ -72,7 +72,7 @@ def osml(
     A layer is a top-level entry of the model's parameters. At a stage's start each gets a fresh
     block. Those blocks and a softmax over each layer's blocks descend the adapted query loss, and
     the argmax is the pathway. Its blocks then learn from the new episodes, and from remembered
-    ones that used them. A test takes the known pathway with the least support loss.
+    ones that used them. A test takes the known pathway that best fits the support set.
 
     This follows summaries of the paper. It searches once a stage, not once an episode, and mixes
     blocks' weights, not their outputs; for a linear block the two are the same. The other
@@ -194,13 +194,13 @@ def osml(
             (key, state.model_state, parts.required(support), x),
             jnp.arange(pathways) < state.extras.known,
         )
-        outputs, losses = trees.map_over(
-            lambda path: inner.test(_along(state.params, path), *data),
+        outputs, misfits = trees.map_over(
+            lambda path: inner.contend(_along(state.params, path), *data),
             state.extras.table,
             vectorize=not trees.prefers_loops(),
             active=known,
         )
-        best = jnp.where(known, losses, jnp.inf).argmin()
+        best = jnp.where(known, misfits, jnp.inf).argmin()
         return Prediction(outputs=outputs, weights=jax.nn.one_hot(best, pathways))
 
     return Learner(

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from cljax.adaptation import adapt
 from cljax.methods.episodic import parts
+from cljax.methods.episodic.mixing import log_scatter
 from cljax.types import Array, Batch, Episode, Key, Prediction, Scalar, State, Tree
 
 
@@ -72,6 +73,13 @@ class InnerLoop:
         data = model_state, support, x, jnp.ones(len(x), bool)
         fitted, outputs = network.both_outputs(key, params, *data)
         return outputs, jnp.append(path[1:], network.mean_loss(fitted, support)).mean()
+
+    def contend(
+        self, params: Tree, key: Key, model_state: Tree, support: Batch, x: Array
+    ) -> tuple[Array, Array]:
+        """`test`'s outputs, and a misfit to compare components by, as `vcbml` has by default."""
+        outputs, loss = self.test(params, key, model_state, support, x)
+        return outputs, loss + log_scatter(self.network.model, key, params, model_state, support)
 
     def predict(
         self, key: Key, state: State, x: Array, *, support: Batch | None = None

@@ -13,7 +13,7 @@ from cljax.checks import Count, Fraction, Natural, Positive, Real, Weight, check
 from cljax.gaussian import Gaussian
 from cljax.losses import cross_entropy
 from cljax.methods.episodic import parts
-from cljax.methods.episodic.mixing import compete, gated, learn_shares, weighted_means
+from cljax.methods.episodic.mixing import compete, gated, learn_shares, log_scatter, weighted_means
 from cljax.methods.episodic.opening import hold_trial
 from cljax.methods.episodic.variational import Inner, Packing, Variational
 from cljax.types import (
@@ -81,7 +81,8 @@ def vcbml(
     likelihood_scale: Weight = 0.5,
     kl_phi_scale: Weight = 8e-5,
     kl_theta_scale: Weight = 0.0,
-    support_scale: Weight = 4.0,
+    support_scale: Weight = 1.0,
+    scatter_scale: Weight = 1.0,
     stick_scale: Weight = 0.0,
     mixing: Literal["soft", "most-probable"] = "soft",
     trial_episodes: Count = 192,
@@ -123,6 +124,8 @@ def vcbml(
         kl_theta_scale: The scale of nu KL(component || prior) in log eta. Summed over every
             weight, this KL hands each episode to whichever component has moved least.
         support_scale: The scale of the mean support loss in a prediction's log weights.
+        scatter_scale: The scale there of the log share of the support features' variance that
+            lies within classes.
         stick_scale: The scale of E[log pi] there. At 1, a component that trained for longer
             is taken to be likelier; at 0, all open ones start level.
         mixing: Predict with all components, or with the most probable one.
@@ -260,14 +263,16 @@ def vcbml(
     def predict(key: Key, state: State, x: Array, *, support: Batch | None = None) -> Prediction:
         kept: Beliefs = state.extras
         inner = inner_of(state)
-        data = key, inner, parts.required(support), x
-        outputs, losses = each(
-            lambda q: testing.predict(inner.packing.pack(q), *data),
-            state.params,
-            active=kept.is_open,
-        )
+        known = parts.required(support)
+
+        def one(q: Gaussian) -> tuple[Array, Array]:
+            outputs, loss = testing.predict(inner.packing.pack(q), key, inner, known, x)
+            scatter = log_scatter(model, key, q.mean, state.model_state, known)
+            return outputs, support_scale * loss + scatter_scale * scatter
+
+        outputs, misfits = each(one, state.params, active=kept.is_open)
         log_pi = crp.expected_log_weights(crp.stick_posterior(kept.counts, concentration))
-        weights = jax.nn.softmax(stick_scale * log_pi - support_scale * losses, where=kept.is_open)
+        weights = jax.nn.softmax(stick_scale * log_pi - misfits, where=kept.is_open)
         if mixing == "most-probable":
             weights = jax.nn.one_hot(weights.argmax(), components)
         return Prediction(outputs=outputs, weights=weights)
