@@ -155,7 +155,7 @@ class Learner:
             is some of the stage's `data`, stacked on a new leading axis.
         end_stage: The same, after the stage's last step.
         hook_size: How many examples or episodes the hooks want. `sample` has the fewest steps'
-            data that hold so many, or the whole stage if it is shorter.
+            data with room for so many, or the whole stage if it is shorter.
     """
 
     init: Callable[[Key, Any], State]

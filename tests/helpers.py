@@ -15,8 +15,11 @@ import scipy.special
 import cljax
 from cljax.experiment import cli
 from cljax.experiment.checkpoints import Checkpoints
+from cljax.methods.registry import METHODS
 
 KEY = jax.random.key(0)
+DISTINCT = [name for name in METHODS if name not in ("joint", "toe", "vcbml-nor")]
+"""The others have the same programs as `sgd`, `tfs` and `vcbml`, on other data or another float."""
 ROOT = Path(__file__).parent.parent
 
 

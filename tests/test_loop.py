@@ -52,7 +52,7 @@ def test_no_example_is_dropped_and_hooks_run_once_a_stage(task_free):
     result = cljax.run(
         counter(), data.batch_stream([FIVE, FIVE], batch_size=4), task_free=task_free
     )
-    hooks = {"begun": 0, "ended": 0} if task_free else {"begun": 2, "ended": 8}
+    hooks = {"begun": 0, "ended": 0} if task_free else {"begun": 2, "ended": 4}
     assert result.state.params == {"steps": 4, "examples": 10, **hooks}
     assert result.accuracy.tolist() == [[0.8]] * 3
 

@@ -1,5 +1,6 @@
 """Run folders that earlier releases wrote must keep opening. Never rewrite an archive here."""
 
+import functools
 import shutil
 
 import chex
@@ -18,6 +19,7 @@ RUNS = {
 }
 
 
+@functools.cache
 def fixed_data(name, *options):
     """Data that no library's version can change."""
     x = (np.arange(40 * 9) ** 2 % 251).astype(np.uint8).reshape(40, 3, 3, 1)

@@ -49,9 +49,10 @@ def unbroken(tmp_path_factory):
     return out
 
 
-def test_every_method_resumes_in_a_new_process_to_the_same_bit(tmp_path):
-    commands = []
-    for method in METHODS:
+@pytest.mark.parametrize("family", ["stream", "episodic"])
+def test_every_method_resumes_in_a_new_process_to_the_same_bit(tmp_path, family):
+    commands, methods = [], [name for name in METHODS if METHODS[name].family == family]
+    for method in methods:
         assert train(tmp_path / method, *flags_of(method)) == 0
         out = tmp_path / f"{method}-stopped"
         assert stopped(out, *flags_of(method), after=7) == 1
@@ -66,7 +67,7 @@ assert not any(main(command) for command in {commands})
 assert "tensorflow" not in sys.modules
 """
     finish(start("-c", script, module=None, devices=4))
-    for method in METHODS:
+    for method in methods:
         assert_same(tmp_path / method, tmp_path / f"{method}-stopped")
 
 

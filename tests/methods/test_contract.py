@@ -14,13 +14,13 @@ import pytest
 import cljax
 from cljax import trees
 from cljax.methods.registry import METHODS
-from tests.helpers import KEY, SMALL, batch, episodes, stacked
+from tests.helpers import DISTINCT, KEY, SMALL, batch, episodes, stacked
 
 SIZES = {"memory_size": 12, "replay_size": 4, "components": 2, "anchors": 4, "anchor_steps": 2}
 SIZES |= {"comparisons": 2, "fisher_examples": 8, "trial_episodes": 12, "pathways": 2}
 SIZES |= {"cool_down": 1, "pretraining": 1}
 KEYS = jax.random.split(KEY, 4)
-every_method = pytest.mark.parametrize("name", METHODS)
+every_method = pytest.mark.parametrize("name", DISTINCT)
 
 
 def build(name, **settings):
@@ -138,7 +138,7 @@ def test_everything_lowers_for_accelerators(name, monkeypatch):
     assert exported.platforms == ("tpu", "cuda") and "callback" not in exported.mlir_module()
 
 
-@every_method
+@pytest.mark.parametrize("name", METHODS)
 def test_the_registry_reads_the_factorys_true_settings(name):
     method = METHODS[name]
     parameters = inspect.signature(method.load()).parameters.values()
