@@ -1,8 +1,14 @@
+import gc
+import importlib.metadata
 import os
 import tempfile
 
 # Compiling, not running, is what these tests spend their time on.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+_FLAGS = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+if importlib.metadata.version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it lacks.
+    _FLAGS += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+os.environ.setdefault("XLA_FLAGS", _FLAGS)
+gc.set_threshold(100_000, 20, 100)
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 _CACHE = tempfile.TemporaryDirectory()
 os.environ["XDG_CACHE_HOME"] = _CACHE.name

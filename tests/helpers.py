@@ -1,5 +1,6 @@
 """Small models and data, and oracles that share no code with the package."""
 
+import functools
 import json
 import os
 import subprocess
@@ -86,14 +87,22 @@ def toy_images(classes=4, train=12, test=5, side=6, name="toy", seed=0):
     return cljax.data.dataset(x, y, split, name=name)
 
 
+@functools.cache
+def fixed_data(name, *options):
+    """Data that no library's version can change."""
+    x = (np.arange(40 * 9) ** 2 % 251).astype(np.uint8).reshape(40, 3, 3, 1)
+    return cljax.data.dataset(x, np.arange(40) % 4, ["train"] * 32 + ["test"] * 8, name=name)
+
+
 def train(out, *flags, devices=1):
     """Runs the command in this process, and returns its exit status."""
     return cli.main([*map(str, flags), "--out", str(out), "--devices", str(devices)])
 
 
-def start(*arguments, devices=1, module="cljax.train", **options):
-    """Starts the command as a process of its own."""
+def start(*arguments, devices=1, module="cljax.train", optimised=False, **options):
+    """Starts the command as a process of its own; if `optimised`, with XLA's usual settings."""
     env = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "PYTHONPATH": str(ROOT)}
+    env |= {"XLA_FLAGS": ""} if optimised else {}
     command = [sys.executable, *(["-m", module] if module else []), *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.Popen(command, env=env, **pipes, **options)

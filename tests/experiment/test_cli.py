@@ -168,7 +168,7 @@ def test_real_mnist_benchmarks_learn(data_dir, tmp_path, benchmark):
 
 def test_quantile_reaches_the_papers_accuracy(data_dir, tmp_path):
     flags = ("--method", "quantile", "--benchmark", "rotated-mnist", "--seeds", 0, 1, 2)
-    assert train(tmp_path, *flags, "--data-dir", data_dir) == 0
+    finish(start(*flags, "--data-dir", data_dir, "--out", tmp_path, optimised=True))
     metrics = results(tmp_path)["metrics"]
     assert metrics["average_accuracy"]["mean"] == pytest.approx(0.8708, abs=0.02)
     assert metrics["target_accuracy"]["mean"] == pytest.approx(0.6012, abs=0.04)

@@ -1,15 +1,12 @@
 """Run folders that earlier releases wrote must keep opening. Never rewrite an archive here."""
 
-import functools
 import shutil
 
 import chex
-import numpy as np
 import pytest
 
-from cljax import data
 from cljax.experiment import assembly
-from tests.helpers import ROOT, results, saved, train
+from tests.helpers import ROOT, fixed_data, results, saved, train
 
 SHARED = "--width 2 --optimizer adam --learning-rate 0.01"
 RUNS = {
@@ -17,13 +14,6 @@ RUNS = {
     "vcbml": "--method vcbml --network mlp --components 2 --domains glyphs,glyphs --budget smoke "
     f"--ways 2 --shots 1 --queries 1 --test-queries 1 {SHARED}",
 }
-
-
-@functools.cache
-def fixed_data(name, *options):
-    """Data that no library's version can change."""
-    x = (np.arange(40 * 9) ** 2 % 251).astype(np.uint8).reshape(40, 3, 3, 1)
-    return data.dataset(x, np.arange(40) % 4, ["train"] * 32 + ["test"] * 8, name=name)
 
 
 @pytest.mark.parametrize("method", RUNS)

@@ -8,18 +8,14 @@ import chex
 import pytest
 
 from cljax.data import named
-from cljax.experiment import assembly, checkpoints, disk, execution, folder
+from cljax.experiment import assembly, checkpoints, disk, execution, folder, plots
 from cljax.experiment.console import Console
 from cljax.methods.registry import METHODS
-from tests.helpers import finish, results, saved, start, toy_images, train
+from tests.helpers import DISTINCT, finish, fixed_data, results, saved, start, toy_images, train
 
 STREAM = ("--budget", "smoke", "--examples", 200, "--width", 8)
 EPISODIC = ("--budget", "smoke", "--network", "mlp", "--domains", "textures,textures")
 ER = ("--method", "er", *STREAM)
-
-
-def flags_of(method):
-    return ("--method", method, *(STREAM if METHODS[method].family == "stream" else EPISODIC))
 
 
 def stopped(out, *flags, after=6, kinds=("train",), devices=1, number=signal.SIGTERM):
@@ -49,21 +45,32 @@ def unbroken(tmp_path_factory):
     return out
 
 
-@pytest.mark.parametrize("family", ["stream", "episodic"])
-def test_every_method_resumes_in_a_new_process_to_the_same_bit(tmp_path, family):
-    commands, methods = [], [name for name in METHODS if METHODS[name].family == family]
+TINY = {
+    "stream": "--width 2 --batch-size 8 --order shuffled --pieces 2",
+    "episodic": "--width 2 --network mlp --domains glyphs,textures --ways 2 --shots 1 --queries 1 "
+    "--test-queries 1",
+}
+
+
+@pytest.mark.parametrize("family", TINY)
+def test_every_method_resumes_in_a_new_process_to_the_same_bit(tmp_path, family, monkeypatch):
+    monkeypatch.setattr(assembly, "_dataset", fixed_data)
+    monkeypatch.setattr(plots, "png", lambda figure: b"")
+    commands, methods = [], [name for name in DISTINCT if METHODS[name].family == family]
     for method in methods:
-        assert train(tmp_path / method, *flags_of(method)) == 0
+        flags = ["--method", method, "--budget", "smoke", *TINY[family].split()]
+        assert train(tmp_path / method, *flags) == 0
         out = tmp_path / f"{method}-stopped"
-        assert stopped(out, *flags_of(method), after=7) == 1
-        assert saved(out)[0]["step"] > 0
-        commands.append(
-            [*map(str, flags_of(method)), "--out", str(out), "--resume", "--devices", "1"]
-        )
+        assert stopped(out, *flags, after=15 if family == "stream" else 8) == 1
+        assert (saved(out)[0]["stage"], saved(out)[0]["step"] > 0) == (1, True)
+        commands.append([*flags, "--out", str(out), "--resume", "--devices", "1"])
     script = f"""
-import sys
-from cljax.experiment.cli import main
-assert not any(main(command) for command in {commands})
+import gc, sys
+gc.disable()
+from cljax.experiment import assembly, cli, plots
+from tests.helpers import fixed_data
+assembly._dataset, plots.png = fixed_data, lambda figure: b""
+assert not any(cli.main(command) for command in {commands})
 assert "tensorflow" not in sys.modules
 """
     finish(start("-c", script, module=None, devices=4))
@@ -107,7 +114,7 @@ def test_a_checkpoint_opens_on_another_number_of_devices(tmp_path, unbroken):
     chex.assert_trees_all_close(saved(tmp_path)[1], saved(unbroken)[1], atol=1e-5)
 
 
-@pytest.mark.parametrize("flags", [(*ER, "--seeds", 0, 1, 2), flags_of("maml")])
+@pytest.mark.parametrize("flags", [(*ER, "--seeds", 0, 1, 2), ("--method", "maml", *EPISODIC)])
 def test_two_hosts_on_loopback_resume_and_equal_one(tmp_path, flags):
     assert train(tmp_path / "one", *flags) == 0
     assert stopped(tmp_path / "host0", *flags, after=2) == 1

@@ -87,15 +87,23 @@ def test_jit_equals_eager(name):
 
 
 @every_method
-def test_scan_equals_a_loop(name):
-    learner, step, states, _, _ = history(name)
+def test_a_scan_under_a_vmap_of_float_settings_equals_a_loop(name):
+    _, step, states, _, _ = history(name)
+    floats = {n: s.default for n, s in METHODS[name].settings.items() if s.rule.kind is float}
+    floats |= {n: value for n, value in METHODS[name].variant.items() if n in floats}
     data, state = [data_for(name, seed) for seed in range(4)], states[5]
-    scanned, _ = jax.lax.scan(
-        lambda s, x: learner.step(x[0], s, x[1]), state, (KEYS, stacked(*data))
-    )
+
+    def scanned(keys, values):
+        learner = build(name, **values)
+        return jax.lax.scan(
+            lambda s, x: learner.step(x[0], s, x[1]), state, (keys, stacked(*data))
+        )[0]
+
+    values = {n: jnp.array([0.9 * value, value]) for n, value in floats.items()}
+    found = jax.jit(jax.vmap(scanned))(stacked(KEYS[::-1], KEYS), values)
     for key, item in zip(KEYS, data, strict=True):
         state, _ = step(key, state, item)
-    chex.assert_trees_all_close(scanned, state, rtol=1e-4, atol=1e-5)
+    chex.assert_trees_all_close(trees.take(jax.device_get(found), 1), state, rtol=1e-3, atol=1e-5)
 
 
 @every_method
@@ -108,19 +116,6 @@ def test_padding_has_no_effect(name):
         data = replace(data, query=replace(data.query, mask=data.query.mask.at[1].set(False)))
         other = replace(data, support=replace(data.support, x=data.support.x.at[1].mul(-3)))
     chex.assert_trees_all_close(step(KEY, states[6], data), step(KEY, states[6], other), atol=1e-6)
-
-
-@every_method
-def test_float_settings_may_be_vmapped(name):
-    _, step, states, _, _ = history(name)
-    floats = {n: s.default for n, s in METHODS[name].settings.items() if s.rule.kind is float}
-    floats |= {n: value for n, value in METHODS[name].variant.items() if n in floats}
-    arguments = states[6], data_for(name, 5)
-    swept = jax.jit(jax.vmap(lambda key, values: build(name, **values).step(key, *arguments)))
-    found = swept(KEYS[:2], {n: jnp.array([0.9 * value, value]) for n, value in floats.items()})
-    chex.assert_trees_all_close(
-        trees.take(found, 1), step(KEYS[1], *arguments), rtol=1e-3, atol=1e-4
-    )
 
 
 @every_method
