@@ -91,6 +91,8 @@ _ZHANG = {
     "inner_rate": [0.1, 0.1, 0.1, 0.05],
     "learning_rate": [1e-3, 1e-3, 1e-4, 1e-4],
     "nu": [0.05, 0.005, 1.0, 1.0],
+    "inner_kl_weight": 8e-5,
+    "outer_support_weight": 1.0,
     "trial_episodes": 300 * 32,
     "remat": True,
     "chunk_size": 1,
@@ -172,6 +174,8 @@ BENCHMARKS = {
         family="episodic",
         summary="Zhang et al.'s: Omniglot, CIFAR-FS, miniImageNet and VGG Flowers",
         datasets=("omniglot", "cifar_fs", "mini_imagenet", "vgg_flowers"),
+        # Chosen on validation classes: with the published values, a short run learns less.
+        defaults={"inner_kl_weight": 1e-5, "outer_support_weight": 0.0},
         budgets={"paper": _ZHANG},
     ),
 }

@@ -18,6 +18,7 @@ from cljax.types import Array, Mode, Model
 
 _MOMENTUM = 0.9
 _EPSILON = 1e-5
+_SMALL_GLOROT = nn.initializers.variance_scaling(1 / 16, "fan_avg", "uniform")
 _exact = functools.partial(jnp.matmul, precision="highest")
 
 
@@ -27,7 +28,9 @@ def conv4(
 ) -> Model:
     """Four convolutional blocks and a linear head that starts at zero (Vinyals et al., 2016).
 
-    The convolutions have no bias, since batch norm would cancel it.
+    The convolutions have no bias, since batch norm would cancel it. It also cancels their scale,
+    so small kernels mean large steps: they start at a quarter of Glorot's size, with which a short
+    run of MAML learns much more.
     """
     return from_linen(_Conv4(outputs, width, dtype), head=("head",))
 
@@ -57,7 +60,7 @@ class _Block(nn.Module):
     @nn.compact
     def __call__(self, x: Array, rows: Array, mode: Mode) -> Array:
         shape = (3, 3, x.shape[3], self.width)
-        kernel = self.param("kernel", nn.initializers.glorot_uniform(), shape)
+        kernel = self.param("kernel", _SMALL_GLOROT, shape)
         scale = self.param("scale", nn.initializers.ones, (self.width,))
         bias = self.param("bias", nn.initializers.zeros, (self.width,))
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, self.width)

@@ -161,7 +161,8 @@ def test_default_folders_are_never_reused(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("benchmark", [n for n, b in BENCHMARKS.items() if "mnist" in b.datasets])
 def test_real_mnist_benchmarks_learn(data_dir, tmp_path, benchmark):
-    flags = ("--method", "er", "--benchmark", benchmark, "--budget", "smoke", "--batch-size", 32)
+    flags = ("--method", "er", "--benchmark", benchmark, "--budget", "smoke")
+    flags += ("--batch-size", 10 if benchmark == "split-mnist" else 32)
     assert train(tmp_path, *flags, "--data-dir", data_dir) == 0
     assert results(tmp_path)["metrics"]["average_accuracy"]["mean"] > 0.4
 

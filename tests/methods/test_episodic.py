@@ -174,6 +174,7 @@ def test_the_paper_budget_is_the_published_setting():
         "test_episodes": 100,
     }
     published |= {"first_order": False, "transductive": True, "optimizer": "adam"}
+    published |= {"inner_kl_weight": 8e-5, "outer_support_weight": 1, "log_variance": -10}
     assert published.items() <= values.items() and values["episodes"] == 5000 * 32
     columns = ("inner_steps", "test_steps", "inner_rate", "learning_rate", "nu")
     assert list(zip(*(values[name] for name in columns), strict=True)) == [

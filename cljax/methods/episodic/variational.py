@@ -51,6 +51,7 @@ class Inner:
 
     rate: Scalar
     kl_weight: Scalar
+    support_weight: Scalar
     model_state: Tree
     packing: Packing = field(metadata={"static": True})
 
@@ -99,7 +100,7 @@ class Variational:
     def outer_loss(
         self, q: Gaussian, key: Key, inner: Inner, episode: Episode
     ) -> tuple[Array, Fit]:
-        """The mean support loss plus the mean query loss, both after adapting."""
+        """The weighted mean support loss plus the mean query loss, both after adapting."""
         inner_key, outer_key = jax.random.split(key)
         adapted, _ = self.adapt(inner_key, q, inner, episode.support)
         losses = self._sampled(outer_key, self.network.episode_losses, adapted, inner, episode)
@@ -109,7 +110,7 @@ class Variational:
             query=-query * episode.query.mask.sum(),
             kl_phi=gaussian.kl(*jax.lax.stop_gradient((adapted, q))),
         )
-        return support + query, fit
+        return inner.support_weight * support + query, fit
 
     @partial(jax.jit, static_argnums=0)
     def gradient(

@@ -70,6 +70,7 @@ def vcbml(
     inner_steps: Count = 1,
     test_steps: Count = 3,
     inner_kl_weight: Weight = 8e-5,
+    outer_support_weight: Weight = 1.0,
     nu: Weight = 0.01,
     kl_divisor: Positive = 16_000.0,
     log_variance: Real = -10.0,
@@ -111,6 +112,7 @@ def vcbml(
         inner_steps: The inner loop's steps in training.
         test_steps: Its steps in testing.
         inner_kl_weight: The weight of KL(adapted || component) in the inner loop.
+        outer_support_weight: The weight of the adapted support loss in the outer loss.
         nu: The weight of KL(component || prior) in the outer loss, over kl_divisor.
         kl_divisor: What that KL is divided by.
         log_variance: The log-variance that the first component starts with.
@@ -153,6 +155,7 @@ def vcbml(
         return Inner(
             rate=inner_rate,
             kl_weight=inner_kl_weight,
+            support_weight=outer_support_weight,
             model_state=state.model_state,
             packing=Packing.of(state.params),
         )
