@@ -5,6 +5,7 @@ python -m benchmarks.steps
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -87,16 +88,21 @@ def pieces() -> Iterator[Case]:
 
 
 def methods() -> Iterator[Case]:
+    conv4 = networks.conv4(5, width=32)
+    conv4 = replace(conv4, init=jax.jit(conv4.init))  # Compiled once, for all the methods.
     for name, method in METHODS.items():
+        if method.feed != "stage":  # Another method's step, on other data.
+            continue
         if method.family == "stream":
             model, data, count = networks.mlp(10), common.images(128, classes=10, channels=1), 100
             learner = method.load()(model, optax.sgd(0.01))
         else:
-            model, data, count = networks.conv4(5, width=32), common.episodes(), 2
+            model, data, count = conv4, common.episodes(), 2
             options = {"components": 1} if "components" in method.settings else {}
-            learner = method.load()(model, optax.adam(1e-3), **options)
-        state = jax.jit(learner.init)(KEY, data)
-        state, _ = jax.jit(learner.end_stage)(KEY, state, jax.tree.map(lambda a: a[None], data))
+            learner = method.load()(model, optax.adam(1e-3), **options | method.variant)
+        state = learner.init(KEY, data)
+        if method.family == "stream":
+            state, _ = jax.jit(learner.end_stage)(KEY, state, jax.tree.map(lambda a: a[None], data))
         yield (
             f"`{name}` step",
             lambda *given, step=learner.step: step(*given)[0],

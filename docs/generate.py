@@ -2,7 +2,7 @@
 
 python -m docs.generate
 
-A table stands between `<!-- table: NAME -->` and `<!-- end -->`.
+A table stands between `<!-- table: NAME -->` and `<!-- end -->`, and a figure is a link to NAME.png.
 """
 
 import json
@@ -69,9 +69,12 @@ def filled(text: str) -> str:
 
 def main() -> None:
     for page in ROOT.glob("docs/*.md"):
-        page.write_text(filled(page.read_text("utf-8")), "utf-8")
-    for name, draw in views.FIGURES.items():
-        (ROOT / "docs" / f"{name}.png").write_bytes(plots.png(draw(_entries(name))))
+        text = filled(page.read_text("utf-8"))
+        page.write_text(text, "utf-8")
+        for name in re.findall(r"\]\(([\w-]+)\.png\)", text):
+            (page.parent / f"{name}.png").write_bytes(
+                plots.png(views.FIGURES[name](_entries(name)))
+            )
 
 
 if __name__ == "__main__":

@@ -1,13 +1,16 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import scipy.stats
 
-from cljax.reproduction import cli, runner, tables, theory, views
+from cljax.experiment import assembly, plots
+from cljax.experiment.request import Options
+from cljax.reproduction import cli, runner, store, tables, theory, views
 from cljax.reproduction.jobs import TUNING_SEED, Job
 from cljax.reproduction.targets import TARGETS, Target
-from tests.helpers import results, train
+from tests.helpers import fixed_data, results, train
 
 
 def test_the_listing_names_every_target_and_an_unknown_one_is_refused(capsys, tmp_path):
@@ -78,3 +81,29 @@ def test_the_simulations_match_closed_forms_and_respect_the_bounds():
     assert theory.generalisation(1, 50)["observed"] == 1
     many = theory.generalisation(4096, 50)
     assert many["observed"] <= many["bound"] < 1
+
+
+def test_episodic_jobs_share_one_tuning_and_fill_every_view(tmp_path, monkeypatch):
+    monkeypatch.setattr(assembly, "_dataset", fixed_data)
+    tiny = {"network": "mlp", "ways": 2, "shots": 1, "queries": 1, "test_queries": 1}
+    grid = (("learning_rate", (0.02, 1e30)),)
+    parent = Job("dpmm", "four-domains", 1, 1.0, tuple(tiny.items()), grid)
+    child = replace(parent, given=(*parent.given, ("concentration", 2.0)), grid=(), tuned_as=parent)
+    runner.complete(tmp_path, child, "smoke", Options())
+    entry, tuned = (store.read(tmp_path, job, "smoke") for job in (child, parent))
+    assert entry["chosen"] == tuned["sweep"]["winner"] == {"learning_rate": 0.02}
+    assert not tuned["seeds"] and parent.tuning("paper") is None
+
+    found = entry["seeds"]["0"]["by_domain"]
+    found["accuracy"][2] = [0.9, 0.5, 0.1, 0.1]
+    found["intervals"]["accuracy"][2] = [0.06, 0.08, 1, 1]
+    found["episodes_led"] = [[9, 1], [2, 8], [0, 10], [1, 9]]
+    shown = {}
+    for name in (name for name in TARGETS if name.startswith("vcbml")):
+        entries = dict.fromkeys(TARGETS[name].jobs, entry)
+        shown[name] = views.TABLES[name](entries)
+        assert len({line.count("|") for line in shown[name].splitlines()}) == 1
+        if name in views.FIGURES:
+            assert plots.png(views.FIGURES[name](entries)).startswith(b"\x89PNG")
+    assert "| 70.00 ± 5.00 |" in shown["vcbml-table-1"] and "| 79.37 |" in shown["vcbml-table-1"]
+    assert shown["vcbml-figure-4"].endswith("| 90.0% | 20.0% | 0.0% | 10.0% | 90.0% |")
