@@ -2,7 +2,8 @@
 
 python -m docs.generate
 
-A table stands between `<!-- table: NAME -->` and `<!-- end -->`, and a figure is a link to NAME.png.
+A table stands between `<!-- table: NAME -->` and `<!-- end -->`. A figure is a link
+to NAME.png.
 """
 
 import json

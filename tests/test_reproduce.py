@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 import scipy.stats
 
+from cljax.data import with_validation
 from cljax.experiment import assembly, plots
 from cljax.experiment.request import Options
 from cljax.reproduction import cli, runner, store, tables, theory, views
 from cljax.reproduction.jobs import TUNING_SEED, Job
 from cljax.reproduction.targets import TARGETS, Target
-from tests.helpers import fixed_data, results, train
+from tests.helpers import results, toy_images, train
 
 
 def test_the_listing_names_every_target_and_an_unknown_one_is_refused(capsys, tmp_path):
@@ -84,7 +85,9 @@ def test_the_simulations_match_closed_forms_and_respect_the_bounds():
 
 
 def test_episodic_jobs_share_one_tuning_and_fill_every_view(tmp_path, monkeypatch):
-    monkeypatch.setattr(assembly, "_dataset", fixed_data)
+    monkeypatch.setattr(
+        assembly, "_dataset", lambda name, *_: with_validation(toy_images(train=40, name=name))
+    )
     tiny = {"network": "mlp", "ways": 2, "shots": 1, "queries": 1, "test_queries": 1}
     grid = (("learning_rate", (0.02, 1e30)),)
     parent = Job("dpmm", "four-domains", 1, 1.0, tuple(tiny.items()), grid)
