@@ -32,6 +32,8 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=20)
     options, flags = parser.parse_known_args()
     flags, rng, rows = flags or _DEFAULT, random.Random(0), []
+    # A shell's background job ignores SIGINT, and its children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with tempfile.TemporaryDirectory() as name:
         whole, broken = Path(name, "whole"), Path(name, "broken")
         common.process("-m", "cljax.train", *flags, "--out", whole)

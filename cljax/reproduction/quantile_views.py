@@ -116,10 +116,11 @@ def memory_figure(entries: Entries) -> Figure:
     for axes, (metric, title) in zip(figure.subplots(1, 2), panels.items(), strict=True):
         for order, draws in enumerate(sorted({draws for _, draws in entries})):
             sizes = [size for size, d in entries if d == draws]
-            values = 100 * np.array([per_seed(entries[size, draws], metric) for size in sizes])
-            spread, label = values.std(1, ddof=1), f"{draws} risk batches"
+            values = [100 * per_seed(entries[size, draws], metric) for size in sizes]
+            means, spread = np.array([(v.mean(), v.std(ddof=1)) for v in values]).T
+            label = f"{draws} risk batches"
             nudged = np.array(sizes) * 1.1**order
-            axes.errorbar(nudged, values.mean(1), spread, fmt="o-", capsize=3, label=label)
+            axes.errorbar(nudged, means, spread, fmt="o-", capsize=3, label=label)
         axes.set(title=title, xscale="log", xlabel="memory size", ylabel="accuracy (%)")
         axes.grid(alpha=0.3)
     figure.axes[0].legend(frameon=False)
