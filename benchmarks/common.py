@@ -21,6 +21,7 @@ from cljax.layout import Layout
 from cljax.loop import Group
 
 ROOT = Path(__file__).parent.parent
+_RESULTS = ROOT / "results" / "benchmarks"
 KEY = jax.random.key(0)
 
 
@@ -121,9 +122,13 @@ def save(name: str, rows: list[dict[str, Any]], **notes: Any) -> None:
         "device": jax.devices()[0].device_kind,
     }
     content = {"machine": machine, "versions": results.versions(), **notes, "rows": rows}
-    path = ROOT / "results" / "benchmarks" / f"{name}.json"
+    path = _RESULTS / f"{name}.json"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(content, indent=1, ensure_ascii=False) + "\n", "utf-8")
+
+
+def stored(name: str) -> list[dict[str, Any]]:
+    return json.loads((_RESULTS / f"{name}.json").read_text("utf-8"))["rows"]
 
 
 def shown(**row: Any) -> dict[str, Any]:

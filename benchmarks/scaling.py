@@ -121,13 +121,15 @@ def gss(data_dir: str | None) -> Rows:
 
 def length(data_dir: str | None) -> Rows:
     script = """
-import json, resource, sys, time, optax, cljax
+import json, sys, optax, cljax
 from cljax import data
 mnist = data.whole(data.load("mnist", sys.argv[1] or None))
 learner = cljax.er(cljax.networks.mlp(10), optax.sgd(0.05))
 from benchmarks.scaling import timed_stream
 seconds = timed_stream(learner, data.batch_stream([mnist] * int(sys.argv[2]), batch_size=128))
-print(json.dumps([seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024]))
+# Linux only. getrusage would report the parent's peak, which a child inherits.
+peak = open("/proc/self/status").read().split("VmHWM:")[1].split()[0]
+print(json.dumps([seconds, int(peak) / 1024]))
 """
     found = [json.loads(common.process("-c", script, data_dir or "", n)[1]) for n in (30, 3)]
     yield ratio("30 stages of MNIST against 3: time, less compiling", found[0][0], found[1][0])
@@ -174,11 +176,11 @@ PARTS = {f.__name__: f for f in (products, capacity, components, seeds, gss, len
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir")
-    parser.add_argument("--only", nargs="+", choices=PARTS, help="print some parts, and store none")
+    parser.add_argument("--only", nargs="+", choices=PARTS, help="measure these parts alone")
     options = parser.parse_args()
     rows = [row for name in options.only or PARTS for row in PARTS[name](options.data_dir)]
-    if not options.only:
-        common.save("scaling", rows)
+    kept = common.stored("scaling") if options.only else []
+    common.save("scaling", list({row["work"]: row for row in kept + rows}.values()))
 
 
 if __name__ == "__main__":

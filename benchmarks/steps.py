@@ -4,6 +4,7 @@ python -m benchmarks.steps
 """
 
 import math
+import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -101,7 +102,8 @@ def methods() -> Iterator[Case]:
             options = {"components": 1} if "components" in method.settings else {}
             learner = method.load()(model, optax.adam(1e-3), **options | method.variant)
         state = learner.init(KEY, data)
-        if method.family == "stream":
+        if method.family == "stream":  # Past a boundary, so that penalties and anchors are at work.
+            state, _ = jax.jit(learner.step)(KEY, state, data)
             state, _ = jax.jit(learner.end_stage)(KEY, state, jax.tree.map(lambda a: a[None], data))
         yield (
             f"`{name}` step",
@@ -115,11 +117,13 @@ def methods() -> Iterator[Case]:
 def main() -> None:
     square = jnp.ones((1024, 1024))
     product = jax.jit(jnp.matmul)
-    best = min(common.seconds(lambda: product(square, square)) for _ in range(40))
-    rate, rows = 2 * 1024**3 / best, []
+    rates, rows = [], []
     for name, step, carry, data, count in (*pieces(), *methods()):
         repeated = common.Repeated(step, carry, data, count)
-        each = common.interleaved({name: repeated}, 5)[name] / count
+        works = {"step": repeated, "products": lambda: [product(square, square) for _ in range(4)]}
+        times = common.interleaved(works, 5)
+        each = times["step"] / count
+        rates.append(4 * 2 * 1024**3 / times["products"])
         jaxpr = jax.make_jaxpr(step)(KEY, carry, data).jaxpr
         jaxpr, _ = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
         # A full GSS memory takes its cheap branch. Every other cond here takes its dear one.
@@ -130,10 +134,10 @@ def main() -> None:
                 compile_seconds=round(repeated.compile_seconds, 2),
                 microseconds=round(1e6 * each, 1),
                 peak_megabytes=round(common.peak_bytes(repeated.program) / 1e6, 2),
-                share_of_product_rate=round(flops / each / rate, 2),
+                share_of_product_rate=round(flops / each / rates[-1], 2),
             )
         )
-    common.save("steps", rows, product_gflops=round(rate / 1e9))
+    common.save("steps", rows, product_gflops=round(statistics.median(rates) / 1e9))
 
 
 if __name__ == "__main__":

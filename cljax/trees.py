@@ -7,6 +7,8 @@ import jax.numpy as jnp
 
 from cljax.types import Array, Key, Tree
 
+_MOST_UNROLLED = 8
+
 
 def take(tree: Tree, index: Array | int | slice) -> Tree:
     return jax.tree.map(lambda leaf: leaf[index], tree)
@@ -84,11 +86,18 @@ def sum_over(function: Callable[[Tree], Tree], items: Tree, chunk_size: int) -> 
 
 
 def map_over(
-    function: Callable[[Tree], Tree], items: Tree, *, vectorize: bool, active: Array | None = None
+    function: Callable[[Tree], Tree],
+    items: Tree,
+    *,
+    vectorize: bool,
+    active: Array | None = None,
+    unroll: bool = False,
 ) -> Tree:
     """Maps `function` over a leading axis, by `vmap` or by a loop.
 
-    Items that are not `active` give zeros, and the loop does no work for them.
+    Items that are not `active` give zeros, and the loop does no work for them. With
+    `unroll`, a short loop is written out: it compiles slower, but a derivative through it need not
+    stack what each turn saved.
     """
     function = jax.jit(function)
 
@@ -100,8 +109,9 @@ def map_over(
             return where(on, function(item), zero)
         return jax.lax.cond(on, function, lambda _: zero, item)
 
-    if length(items) == 1:
-        return jax.tree.map(lambda leaf: leaf[None], one(*take((items, active), 0)))
+    if length(items) <= (_MOST_UNROLLED if unroll and not vectorize else 1):
+        turns = [one(*take((items, active), index)) for index in range(length(items))]
+        return jax.tree.map(lambda *leaves: jnp.stack(leaves), *turns)
     if vectorize:
         return jax.vmap(one)(items, active)
     return jax.lax.map(lambda pair: one(*pair), (items, active))

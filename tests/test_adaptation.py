@@ -99,10 +99,10 @@ def test_a_chunked_sum_is_the_sum(chunk_size):
     assert trees.sum_over(jnp.exp2, jnp.arange(5.0), chunk_size) == pytest.approx(31)
 
 
-@pytest.mark.parametrize("vectorize", [False, True])
-def test_inactive_items_give_zeros(vectorize):
-    active = jnp.array([True, False, True])
-    found = trees.map_over(jnp.sqrt, jnp.array([4.0, -1, 9]), vectorize=vectorize, active=active)
+@pytest.mark.parametrize("vectorize, unroll", [(False, False), (False, True), (True, True)])
+def test_inactive_items_give_zeros(vectorize, unroll):
+    active, items = jnp.array([True, False, True]), jnp.array([4.0, -1, 9])
+    found = trees.map_over(jnp.sqrt, items, vectorize=vectorize, active=active, unroll=unroll)
     assert found.tolist() == [2, 0, 3]
 
 

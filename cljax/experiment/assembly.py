@@ -133,7 +133,7 @@ def layout_of(family: str, runs: int, devices: int = 0, runs_per_device: int = 0
     if jax.process_count() == 1:
         used = used[:runs]
     if not runs_per_device:
-        # An episodic run fills an accelerator by itself; a CPU gains nothing from a vmap.
+        # An episodic run fills an accelerator by itself; on a CPU, a vmap would undo every cond.
         runs_per_device = (
             1 if family == "episodic" or trees.prefers_loops() else _MOST_RUNS_PER_DEVICE
         )

@@ -91,7 +91,9 @@ def bomvi(
                 )
 
             keys = jax.random.split(outer_key, (weight_samples, 3))
-            return trees.map_over(one, keys, vectorize=not trees.prefers_loops()).mean()
+            return trees.map_over(
+                one, keys, vectorize=not trees.prefers_loops(), unroll=True
+            ).mean()
 
         one = partial(jax.value_and_grad(expected_loss), state.params)
         fit = parts.mean_episodes(key, one, episodes, chunk_size)

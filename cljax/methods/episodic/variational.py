@@ -149,4 +149,4 @@ class Variational:
             return function(keys[0], inner.packing.unflatten(weights), inner.model_state, *data)
 
         keys = jax.random.split(key, (max(self.samples, 1), 2))
-        return trees.map_over(one, keys, vectorize=self.vectorize)
+        return trees.map_over(one, keys, vectorize=self.vectorize, unroll=True)
