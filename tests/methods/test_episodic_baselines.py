@@ -117,11 +117,14 @@ def test_a_model_that_a_method_cannot_use_is_refused(factory, model, message):
         stepped(factory(model, SGD))
 
 
-def test_bomvi_matches_numpy_as_the_variance_vanishes():
-    state, moved, _ = stepped(cljax.bomvi(LINEAR, SGD, log_variance=-40.0, weight_samples=2))
+@pytest.mark.parametrize("weight", [1.0, 0.3])
+def test_bomvi_matches_numpy_as_the_variance_vanishes(weight):
+    options = {"log_variance": -40.0, "weight_samples": 2, "outer_support_weight": weight}
+    state, moved, _ = stepped(cljax.bomvi(LINEAR, SGD, **options))
     w = state.params.mean
     unadapted = numerical_gradient(lambda w: np.mean([losses_of(w, e.support) for e in EACH]), w)
-    np.testing.assert_allclose(w - moved.params.mean, maml_gradient(w) + unadapted, atol=1e-5)
+    expected = maml_gradient(w) + weight * unadapted
+    np.testing.assert_allclose(w - moved.params.mean, expected, atol=1e-5)
 
 
 def test_bomvis_kl_holds_the_last_stages_solution():

@@ -35,6 +35,7 @@ def bomvi(
     weight_samples: Count = 1,
     nu: Weight = 0.01,
     kl_divisor: Positive = 16_000.0,
+    outer_support_weight: Weight = 1.0,
     log_variance: Real = -5.0,
     prior_log_variance: Real = 0.0,
     inner_rate: Positive = 0.1,
@@ -57,6 +58,7 @@ def bomvi(
         weight_samples: The draws of the weights behind each expectation.
         nu: The weight of KL(posterior || the last stage's), over kl_divisor.
         kl_divisor: What that KL is divided by.
+        outer_support_weight: The weight of the support loss under the unadapted Gaussian.
         log_variance: The log-variance that the Gaussian starts with.
         prior_log_variance: The log-variance of the first stage's prior.
     """
@@ -85,10 +87,8 @@ def bomvi(
                 support = inner.network.support_loss(
                     keys[1], drawn, state.model_state, episode.support
                 )
-                return (
-                    support
-                    + inner.network.episode_losses(keys[2], moved, state.model_state, episode)[1]
-                )
+                _, query = inner.network.episode_losses(keys[2], moved, state.model_state, episode)
+                return outer_support_weight * support + query
 
             keys = jax.random.split(outer_key, (weight_samples, 3))
             return trees.map_over(
