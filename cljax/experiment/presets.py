@@ -79,9 +79,9 @@ _SPLIT: dict[str, Values] = {
     "derpp": {"logit_weight": 1.0},
 }
 
-# With their own papers' values, these learn almost nothing in a short run. They take vcbml's.
-_AS_VCBML: dict[str, Values] = {
-    "osaka": {"first_order": False},
+# With their own papers' values, these learn almost nothing in a short run.
+_SHORT_RUN: dict[str, Values] = {
+    "osaka": {"first_order": False, "threshold": 0.5},
     "osml": {"first_order": False},
     "bomvi": {"log_variance": -10.0},
 }
@@ -176,7 +176,7 @@ BENCHMARKS = {
         summary="built in: generated glyphs, textures and palettes",
         datasets=("glyphs", "textures", "palettes"),
         defaults={"episodes": 400, "test_episodes": 40, "trial_episodes": 96},
-        methods=_AS_VCBML,
+        methods=_SHORT_RUN,
     ),
     "four-domains": Benchmark(
         family="episodic",
@@ -184,7 +184,7 @@ BENCHMARKS = {
         datasets=("omniglot", "cifar_fs", "mini_imagenet", "vgg_flowers"),
         # Chosen on validation classes: with the published values, a short run learns less.
         defaults={"inner_kl_weight": 1e-5, "outer_support_weight": 0.0},
-        methods=_AS_VCBML,
+        methods=_SHORT_RUN,
         budgets={"paper": _ZHANG},
     ),
 }
