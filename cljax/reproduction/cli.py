@@ -38,7 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             for name, target in TARGETS.items():
                 seconds = sum(_waiting(name, folder, parsed.budget).values())
                 print(f"{name:19}{seconds / 60:3.0f} min  {target.summary}")
-            print("Times are rough: what is left to run, at the cpu budget, on two CPU cores.")
+            print("Times are rough: what is left to run, at the cpu budget, on a small CPU.")
             return
         for name in parsed.targets:
             _run(name, folder, parsed.budget, Options(data_dir=parsed.data_dir))

@@ -14,7 +14,7 @@ class Job:
     """A method and its settings, over some seeds.
 
     Attributes:
-        seconds: A rough guess at one run's time, at the cpu budget on two CPU cores.
+        seconds: A rough guess at one run's time, at the cpu budget on a small CPU.
         grid: Settings, and the values to choose among on validation data with `TUNING_SEED`.
         tuned_as: The job whose choice this one takes instead.
     """
@@ -55,4 +55,4 @@ class Job:
     @property
     def tuning_seconds(self) -> float:
         runs = math.prod(len(options) for _, options in self.grid) if self.grid else 0
-        return runs * self.seconds / (1 if self.config("cpu").family == "stream" else 6)
+        return runs * self.seconds / (1 if self.config("cpu").family == "stream" else 5)

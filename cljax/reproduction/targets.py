@@ -47,23 +47,23 @@ def _like(job: Job, method: str | None = None, **given: Any) -> Job:
 _FOUR = {
     job.method: job
     for job in (
-        _episodic("toe", 150),
-        _episodic("tfs", 150),
-        _episodic("ftml", 150),
-        _episodic("osml", 250, search_rate=(0.1, 0.3)),
-        _episodic("dpmm", 250, concentration=(1.0, 10.0)),
-        _episodic("osaka", 150, modulation=(0.25, 2.5)),
-        _episodic("bomvi", 200, nu=(0.01, 0.1)),
-        _episodic("vcbml", 350, 3, nu=(0.01, 0.1)),
-        _episodic("maml", 150, 3),
-        _episodic("anil", 80),
-        _episodic("reptile", 200),
-        _episodic("protonet", 80, scale=(0.1, 1.0)),
+        _episodic("toe", 300),
+        _episodic("tfs", 300),
+        _episodic("ftml", 330),
+        _episodic("osml", 550, search_rate=(0.1, 0.3)),
+        _episodic("dpmm", 900, 3, concentration=(1.0, 10.0)),
+        _episodic("osaka", 400, modulation=(0.25, 2.5)),
+        _episodic("bomvi", 350, nu=(0.01, 0.1)),
+        _episodic("vcbml", 700, 3, nu=(0.01, 0.1)),
+        _episodic("maml", 300, 3),
+        _episodic("anil", 170),
+        _episodic("reptile", 370),
+        _episodic("protonet", 180, scale=(0.1, 1.0)),
     )
 }
 _VCBML = _FOUR["vcbml"]
 _BY_SIZE = {
-    1: replace(_VCBML, seeds=1, seconds=200, given=(("components", 1),)),
+    1: replace(_VCBML, seeds=1, seconds=480, given=(("components", 1),)),
     **{size: _like(_VCBML, components=size) for size in (2, 4)},
     6: _VCBML,
 }
