@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from cljax import Batch, Episode
-from cljax.experiment import assembly, results, settings
+from cljax.experiment import assembly, recipes, results, settings
 from cljax.layout import Layout
 from cljax.loop import Group
 
@@ -87,8 +87,8 @@ def trainer(config: settings.Config, data_dir: str | None, layout: Layout) -> Ca
     """A function that trains a preset's runs through the real loop, and stops before testing."""
     datasets = assembly.datasets_of(config, data_dir)
     streams = [assembly.stream_of(config, datasets, seed) for seed in config.seeds]
-    runs = [assembly.run_of(config, *pair) for pair in zip(streams, config.seeds, strict=True)]
-    inputs, stages = layout.share(streams[0].catalogue.inputs()), streams[0].stages
+    runs = [recipes.run_of(config, *pair) for pair in zip(streams, config.seeds, strict=True)]
+    inputs, stages = layout.share(streams[0].inputs()), streams[0].stages
 
     def train() -> Group:
         group = Group(runs, layout, inputs, every_stage=False)

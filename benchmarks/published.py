@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks import common
 from cljax import programs
-from cljax.experiment import assembly
+from cljax.experiment import assembly, recipes
 from cljax.experiment.settings import resolve
 from cljax.layout import Layout
 from cljax.loop import Group
@@ -24,8 +24,8 @@ _CIFAR_STAGE = 1  # It has the most inner steps.
 def group_for(data_dir: str | None, **given: Any) -> Group:
     config = resolve("vcbml", "four-domains", budget="paper", given=given)
     stream = assembly.stream_of(config, assembly.datasets_of(config, data_dir), 0)
-    layout, run = Layout(), assembly.run_of(config, stream, 0)
-    inputs = layout.share(stream.catalogue.inputs())
+    layout, run = Layout(), recipes.run_of(config, stream, 0)
+    inputs = layout.share(stream.inputs())
     return Group([run], layout, inputs, hooks=False, every_stage=False)
 
 

@@ -20,9 +20,12 @@ if TYPE_CHECKING:
         metrics,
         networks,
         risk,
+        testing,
         uncertainty,
     )
     from cljax.checks import InputError
+    from cljax.experiment.trained import Answer, Trained, load_run
+    from cljax.methods.averaging import averaged
     from cljax.methods.episodic.anil import anil
     from cljax.methods.episodic.bomvi import bomvi
     from cljax.methods.episodic.dpmm import dpmm
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
     from cljax.methods.episodic.osml import osml
     from cljax.methods.episodic.protonet import protonet
     from cljax.methods.episodic.reptile import reptile
+    from cljax.methods.episodic.routed import routed
     from cljax.methods.episodic.tfs import tfs
     from cljax.methods.episodic.vcbml import vcbml
     from cljax.methods.stream.agem import agem
@@ -43,12 +47,15 @@ if TYPE_CHECKING:
     from cljax.methods.stream.gss import gss
     from cljax.methods.stream.hal import hal
     from cljax.methods.stream.quantile import quantile
+    from cljax.methods.stream.quantile_plus import quantile_plus
     from cljax.methods.stream.sgd import sgd
     from cljax.methods.stream.si import si
+    from cljax.plugins import method
     from cljax.running import NonFiniteLoss, Result, run
-    from cljax.types import Batch, Episode, Learner, Mode, Model, Prediction, State
+    from cljax.types import Batch, Episode, Learner, Mode, Model, Prediction, Score, State
 
 __all__ = [
+    "Answer",
     "Batch",
     "Episode",
     "InputError",
@@ -58,10 +65,13 @@ __all__ = [
     "NonFiniteLoss",
     "Prediction",
     "Result",
+    "Score",
     "State",
+    "Trained",
     "adaptation",
     "agem",
     "anil",
+    "averaged",
     "bomvi",
     "bounds",
     "buffers",
@@ -78,25 +88,36 @@ __all__ = [
     "gaussian",
     "gss",
     "hal",
+    "load_run",
     "losses",
     "maml",
+    "method",
     "metrics",
     "networks",
     "osaka",
     "osml",
     "protonet",
     "quantile",
+    "quantile_plus",
     "reptile",
     "risk",
+    "routed",
     "run",
     "sgd",
     "si",
+    "testing",
     "tfs",
     "uncertainty",
     "vcbml",
 ]
 
-_HOMES = {"InputError": "checks", "NonFiniteLoss": "running", "Result": "running", "run": "running"}
+_HOMES = {
+    "InputError": "checks",
+    "averaged": "methods.averaging",
+    "method": "plugins",
+    **dict.fromkeys(("NonFiniteLoss", "Result", "run"), "running"),
+    **dict.fromkeys(("Answer", "Trained", "load_run"), "experiment.trained"),
+}
 
 
 def __getattr__(name: str) -> Any:
@@ -104,8 +125,8 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'cljax' has no attribute {name!r}")
     from cljax.methods.registry import METHODS
 
-    if method := METHODS.get(name.replace("_", "-")):
-        return method.load()
+    if entry := METHODS.get(name.replace("_", "-")):
+        return entry.load()
     if name in _HOMES or name[0].isupper():
         return getattr(importlib.import_module(f"cljax.{_HOMES.get(name, 'types')}"), name)
     return importlib.import_module(f"cljax.{name}")

@@ -4,12 +4,13 @@ A factory annotates each setting with one of the aliases below. `checked` enforc
 call, and the command line reads the same annotations. This module does not import JAX.
 """
 
+import difflib
 import functools
 import inspect
 import math
 import numbers
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, ParamSpec, TypeVar
 
@@ -48,6 +49,7 @@ def one_of(*choices: str) -> Rule:
     return Rule(str, "one of " + ", ".join(choices), lambda v: v in choices)
 
 
+TEXT = Rule(str, "text", lambda _: True)
 Count = Annotated[int, Rule(int, "a whole number of at least 1", lambda v: v >= 1)]
 Natural = Annotated[int, Rule(int, "a whole number of at least 0", lambda v: v >= 0)]
 Seed = Annotated[int, Rule(int, "a whole number from 0 to 4294967295", lambda v: 0 <= v < 2**32)]
@@ -56,6 +58,15 @@ Positive = Annotated[Any, Rule(float, "a number above 0", lambda v: 0 < v < math
 Weight = Annotated[Any, Rule(float, "a number of at least 0", lambda v: 0 <= v < math.inf)]
 Fraction = Annotated[Any, Rule(float, "a number from 0 to 1", lambda v: 0 <= v <= 1)]
 Probability = Annotated[Any, Rule(float, "a number above 0 and below 1", lambda v: 0 < v < 1)]
+
+
+def require(kind: str, name: str, known: Iterable[str]) -> None:
+    known = list(known)
+    if name not in known:
+        close = difflib.get_close_matches(name, known, 1, 0.75)
+        listed = f"there are {', '.join(known)}" if len(known) <= 20 else "see --help"
+        hint = f"did you mean {close[0]}?" if close else listed
+        raise InputError(f"{name!r} is not a {kind}: {hint}")
 
 
 def rule_of(annotation: Any) -> Rule | None:

@@ -1,21 +1,21 @@
 """The driver: stages, chunks of steps, hooks and evaluation. It knows no method and no device."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from cljax import programs, trees
+from cljax import programs, scalars, trees
 from cljax.data.streams import Feed
 from cljax.layout import Layout
 from cljax.records import Record, Run, totals
 from cljax.types import Array, State, Tree, no_hook
 
-CHUNK = 256
-"""The most steps in one call to the device."""
-
 Work = Iterator[tuple[str, int]]
+Observer = Callable[[int, list[scalars.Row]], None]
+"""Gets a run's place in its group, and the scalars of some steps or of one test."""
 
 
 class Group:
@@ -25,23 +25,29 @@ class Group:
         inputs: The streams' inputs, from `layout.share`.
         hooks: Whether to tell the learners of stage boundaries.
         every_stage: Whether to evaluate before training and after each stage, or only at the end.
+        state: Where every run starts, in place of its learner's `init`.
     """
 
     def __init__(
         self,
         runs: Sequence[Run],
         layout: Layout,
-        inputs: Array,
+        inputs: Array | None,
         *,
         hooks: bool = True,
         every_stage: bool = True,
+        observer: Observer | None = None,
+        state: State | None = None,
     ) -> None:
         self.runs, self.layout, self.inputs = runs, layout, inputs
-        self.hooks, self.every_stage = hooks, every_stage
+        self.hooks, self.every_stage, self.observer = hooks, every_stage, observer
         self.views = layout.stack([run.stream.catalogue.views() for run in runs])
         self.records = [Record() for _ in runs]
-        plans = layout.stack_plans([run.stream.stages[0].plan(0, 1) for run in runs])
-        self.state = layout.call(programs.init, inputs, self.context(0), plans)
+        if state is None:
+            plans = layout.stack_plans([run.stream.stages[0].plan(0, 1) for run in runs])
+            self.state = layout.call(programs.init, inputs, self.context(0), plans)
+        else:
+            self.state = layout.stack([state])
 
     def to_host(self, tree: Tree) -> list[Tree]:
         return self.layout.unstack(tree, len(self.runs))
@@ -49,7 +55,7 @@ class Group:
     def restore(self, records: Sequence[Record], states: Sequence[State]) -> None:
         self.records, self.state = list(records), self.layout.stack(states)
 
-    def advance(self, pace: Callable[[str], int] = lambda kind: CHUNK) -> Work:
+    def advance(self, pace: Callable[[str], int] = lambda kind: sys.maxsize) -> Work:
         """Runs to the end, `pace(kind)` steps at a time, which does not affect the result.
 
         After each piece of work it yields the kind ("train", "test", "hook" or "stage") and the
@@ -64,7 +70,7 @@ class Group:
                     record.stages.append({})
                 self._hook(programs.begin_stage, stage)
                 yield "hook", 0
-            while count := min(pace("train"), stages[stage].steps - at.step, CHUNK):
+            while count := min(pace("train"), stages[stage].steps - at.step, stages[stage].chunk):
                 self._train(stage, at.step, count)
                 self._set(step=at.step + count)
                 yield "train", count
@@ -89,13 +95,15 @@ class Group:
             index=index,
             start=first,
             episode_devices=self.layout.episode_devices,
+            score=self.runs[0].score,
+            online=self.runs[0].online,
         )
 
     def chunk(self, feeds: Sequence[Feed], start: int, count: int) -> tuple[Tree, Tree]:
         """The shared argument and the plans for `count` steps, in shapes that never change."""
 
         def padded(leaf: np.ndarray) -> np.ndarray:
-            return np.concatenate([leaf, np.zeros((CHUNK - count, *leaf.shape[1:]), leaf.dtype)])
+            return np.pad(leaf, [(0, feeds[0].chunk - count)] + [(0, 0)] * (leaf.ndim - 1))
 
         plans = jax.tree.map(padded, [feed.plan(start, start + count) for feed in feeds])
         return (self.inputs, self.layout.share(np.int32(count))), self.layout.stack_plans(plans)
@@ -105,11 +113,13 @@ class Group:
         self.state, infos = self.layout.call(
             programs.train, shared, self.state, self.context(stage, start), plans, donate=True
         )
-        for index, info in enumerate(self.to_host(infos)):
-            bad = np.flatnonzero(~np.isfinite(info["loss"][:count]))
+        for index, info in enumerate(trees.take(self.to_host(infos), slice(count))):
+            bad = np.flatnonzero(~np.isfinite(info["loss"]))
             if len(bad):
                 self._fail(index, f"at step {start + bad[0] + 1} of stage {stage + 1}")
-            self._note(index, trees.take(info, count - 1))
+            self.records[index].note_steps(info)
+            if self.observer:
+                self.observer(index, scalars.of_steps(self.runs[index], stage, start, info))
 
     def _hook(self, program: Callable[..., Tree], stage: int) -> None:
         learner = self.runs[0].recipes[stage]()
@@ -122,14 +132,14 @@ class Group:
             program, self.inputs, self.state, self.context(stage), plans, donate=True
         )
         for index, info in enumerate(self.to_host(infos)):
-            self._note(index, info)
+            self.records[index].note(info)
 
     def _evaluate(self, stage: int, pace: Callable[[str], int]) -> Work:
         by_test = []
         for test, feeds in enumerate(zip(*(run.stream.tests for run in self.runs), strict=True)):
             allowed = self.layout.stack([feed.allowed for feed in feeds])
             pieces, start = [], 0
-            while count := min(pace("test"), feeds[0].steps - start, CHUNK):
+            while count := min(pace("test"), feeds[0].steps - start, feeds[0].chunk):
                 shared, plans = self.chunk(feeds, start, count)
                 context = self.context(stage, start, test)
                 sums = self.layout.call(programs.test, shared, self.state, context, plans, allowed)
@@ -139,12 +149,12 @@ class Group:
             by_run = jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
             by_test.append([totals(sums, self.runs[0].stream.episodic) for sums in by_run])
         for index, row in enumerate(zip(*by_test, strict=True)):
-            self.records[index].tests.append(list(row))
-            if not np.isfinite([sums["loss"] for sums in row]).all():
+            record = self.records[index]
+            record.tests.append(list(row))
+            if self.observer:
+                self.observer(index, [scalars.of_test(self.runs[index], record)])
+            if not np.isfinite([record.matrix(name)[-1] for name in record.measures]).all():
                 self._fail(index, f"in the test after the last step of stage {stage + 1}")
-
-    def _note(self, index: int, info: dict[str, np.ndarray]) -> None:
-        self.records[index].stages[-1] |= {name: value.tolist() for name, value in info.items()}
 
     def _fail(self, index: int, where: str) -> None:
         record, seed = self.records[index], self.runs[index].seed

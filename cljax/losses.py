@@ -4,9 +4,10 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from cljax.checks import InputError
 from cljax.types import Array
 
-__all__ = ["cross_entropy", "masked_mean", "squared_error"]
+__all__ = ["absolute_error", "cross_entropy", "masked_mean", "squared_error"]
 
 FLOOR = -1e9
 """Stands for the logarithm of zero. Minus infinity would give NaN gradients."""
@@ -17,6 +18,8 @@ def cross_entropy(logits: Array, labels: Array) -> Array:
 
     A label outside 0..D-1 gives NaN, which stops a run, where a zero would go unnoticed.
     """
+    if jnp.issubdtype(labels.dtype, jnp.floating):
+        raise InputError("cross-entropy needs whole labels: for regression, give the method a loss")
     chex.assert_rank([logits, labels], [2, 1])
     chex.assert_type([logits, labels], [float, int])
     classes = logits.shape[1]
@@ -29,6 +32,12 @@ def squared_error(outputs: Array, targets: Array) -> Array:
     """The mean squared difference in each of N rows."""
     chex.assert_equal_shape([outputs, targets])
     return jnp.square(outputs - targets).reshape(len(outputs), -1).mean(1)
+
+
+def absolute_error(outputs: Array, targets: Array) -> Array:
+    """The mean absolute difference in each of N rows."""
+    chex.assert_equal_shape([outputs, targets])
+    return jnp.abs(outputs - targets).reshape(len(outputs), -1).mean(1)
 
 
 def masked_mean(values: Array, mask: Array) -> Array:

@@ -49,7 +49,7 @@ def forgetting(accuracy: Array, trained: Array) -> Array:
     The peak is over the rows from a domain's first training up to the last but one.
     """
     seen = _seen(accuracy, trained)[:-1]
-    peak = jnp.max(accuracy[:-1], axis=0, where=seen, initial=0)
+    peak = jnp.max(accuracy[:-1], axis=0, where=seen, initial=-jnp.inf)
     return jnp.mean(peak - accuracy[-1], where=seen[-1])
 
 

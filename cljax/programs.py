@@ -7,11 +7,10 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
-from cljax import trees
+from cljax import scoring, trees
+from cljax.checks import InputError
 from cljax.data.streams import fetch
-from cljax.losses import cross_entropy
-from cljax.types import Array, Batch, Episode, Info, Key, Learner, State, Tree, record
-from cljax.uncertainty import calibration_bins
+from cljax.types import Array, Batch, Episode, Info, Key, Learner, Score, State, Tree, record
 
 _INIT, _BEGIN, _STEP, _END, _TEST = range(5)
 
@@ -27,6 +26,7 @@ class Context:
         index: The number of the stage, or of the test.
         start: The number of the first step in the plans.
         episode_devices: How many devices a meta-batch is spread over.
+        score, online: As in `Run`.
     """
 
     recipe: Callable[[], Learner]
@@ -35,6 +35,8 @@ class Context:
     index: Array
     start: Array
     episode_devices: int = field(metadata={"static": True})
+    score: Score | None = field(metadata={"static": True})
+    online: bool = field(metadata={"static": True})
 
     def key(self, purpose: int) -> Key:
         """Keys depend on the seed and the position alone, so a run can resume anywhere."""
@@ -59,44 +61,28 @@ def end_stage(inputs: Array, state: State, context: Context, plans: Tree) -> tup
 
 def train(shared: Tree, state: State, context: Context, plans: Tree) -> tuple[State, Info]:
     """Takes the first `count` steps of `plans`, where `shared` is (inputs, count)."""
-    return _repeat(context.recipe().step, _STEP, shared, state, context, plans)
-
-
-def test(shared: Tree, state: State, context: Context, plans: Tree, allowed: Array) -> Info:
-    """Sums over each batch [steps, 1, ...] or each episode [steps, meta-batch, ...].
-
-    They are "count", "correct", "loss", the components' "weights", and the calibration "bins".
-    """
     learner = context.recipe()
 
-    def score(key: Key, query: Batch, support: Batch | None = None) -> Info:
-        # The learner gets the inputs alone: labels never leave the evaluator.
-        prediction = learner.predict(key, state, query.x, support=support)
-        logs = jax.nn.log_softmax(prediction.outputs)
-        logs = jax.nn.logsumexp(logs, 0, b=prediction.weights[:, None, None])
-        offered = jnp.where(allowed[None], logs, -jnp.inf)
-        correct = query.mask & (offered.argmax(1) == query.y)
-        count = query.mask.sum()
-        return {
-            "count": count,
-            "correct": correct.sum(),
-            "bins": calibration_bins(jax.nn.softmax(offered).max(1), correct, query.mask),
-            "weights": jnp.where(count > 0, count * prediction.weights, 0),
-            "loss": jnp.where(query.mask, cross_entropy(logs, query.y), 0).sum(),
-        }
+    def step(key: Key, state: State, data: Batch | Episode) -> tuple[State, Info]:
+        new, info = learner.step(key, state, data)
+        if "loss" not in info or jnp.ndim(info["loss"]):
+            raise InputError('a learner\'s step must give one number as info["loss"]')
+        if context.online:
+            sums = scoring.sums(learner, key, state, data, context.score, context.episode_devices)
+            total = sums["correct" if context.score is None else "score"].sum()
+            info = info | {"online_total": total, "online_count": sums["count"].sum()}
+        return new, info
+
+    return _repeat(step, _STEP, shared, state, context, plans)
+
+
+def test(shared: Tree, state: State, context: Context, plans: Tree, allowed: Array | None) -> Info:
+    """`scoring.sums` for each step of `plans`."""
+    learner = context.recipe()
 
     def step(key: Key, _: None, data: Batch | Episode) -> tuple[None, Info]:
-        if isinstance(data, Batch):
-            return None, jax.tree.map(lambda total: total[None], score(key, data))
-        size = trees.length(data)
-
-        def in_its_row(item: Tree) -> Info:
-            # Summed, so that a meta-batch spread over devices stays spread.
-            sums = score(*item[1:])
-            return jax.vmap(lambda own: trees.where(own, sums, trees.zeros_like(sums)))(item[0])
-
-        items = jnp.eye(size, dtype=bool), trees.keys_for(key, size), data.query, data.support
-        return None, trees.sum_over(in_its_row, items, context.episode_devices)
+        options = context.score, context.episode_devices, allowed
+        return None, scoring.sums(learner, key, state, data, *options)
 
     return _repeat(step, _TEST, shared, None, context, plans)[1]
 

@@ -1,4 +1,4 @@
-"""The alpha-quantile of a set of risks (Kim and Saad, 2024; Eastwood et al., 2022).
+"""Measures of the tail of a set of risks (Kim and Saad, 2024; Eastwood et al., 2022).
 
 Float32 keeps few digits of 1 - 0.99999. A Python `alpha` is therefore turned into its tail
 probability in double precision. Where the level is traced and that close to 1, pass `tail`.
@@ -13,7 +13,7 @@ from cljax.checks import InputError
 from cljax.losses import FLOOR, masked_mean
 from cljax.types import Array, Scalar
 
-__all__ = ["gaussian_quantile", "kde_quantile"]
+__all__ = ["by_environment", "cvar", "gaussian_quantile", "kde_quantile"]
 
 _TINY = 1e-12
 _BISECTIONS = 32
@@ -76,6 +76,46 @@ def kde_quantile(
     weights = jax.nn.softmax(jnp.where(mask, -(z**2) / 2, FLOOR))
     # The sum is zero in value, and has the derivatives that the implicit function theorem gives.
     return q + jnp.sum(weights * (risks - r + z * (width - h)))
+
+
+def cvar(
+    risks: Array,
+    alpha: Scalar | None = None,
+    *,
+    tail: Scalar | None = None,
+    mask: Array | None = None,
+) -> Array:
+    """The mean of the worst 1 - alpha of the risks. Arguments as in `gaussian_quantile`.
+
+    This is the conditional value at risk (Rockafellar and Uryasev, 2000). The risk on the edge of
+    the tail counts in part.
+
+    >>> float(cvar(jnp.array([1.0, 2.0, 3.0, 5.0]), 0.5))
+    4.0
+    """
+    mask = _mask_for(risks, mask)
+    size = _tail(alpha, tail) * jnp.maximum(mask.sum(), 1)
+    worst_first = jnp.argsort(jnp.where(mask, -risks, jnp.inf))
+    weights = jnp.clip(size - jnp.arange(len(risks)), 0, 1) / size
+    return jnp.sum(weights * jnp.where(mask, risks, 0)[worst_first])
+
+
+def by_environment(
+    risks: Array, arrival: Array, *, windows: int, mask: Array | None = None
+) -> tuple[Array, Array]:
+    """The mean risk in each equal window of time up to the last arrival, and which are not empty.
+
+    >>> means, mask = by_environment(jnp.array([1.0, 3.0, 7.0]), jnp.array([0, 1, 8]), windows=3)
+    >>> means.tolist(), mask.tolist()
+    ([2.0, 0.0, 7.0], [True, False, True])
+
+    Args:
+        arrival: When each example came, from 0, as in `Buffer.arrival` [N].
+    """
+    mask = _mask_for(risks, mask)
+    length = jnp.max(arrival, where=mask, initial=0) // windows + 1
+    members = (arrival[None] // length == jnp.arange(windows)[:, None]) & mask[None]
+    return jax.vmap(masked_mean, (None, 0))(risks, members), members.any(1)
 
 
 def _mask_for(risks: Array, mask: Array | None) -> Array:

@@ -4,5 +4,7 @@ import sys
 
 from cljax.experiment.cli import main
 
+__all__ = ["main"]
+
 if __name__ == "__main__":
     sys.exit(main())

@@ -24,6 +24,11 @@ def record(cls: type[T]) -> type[T]:
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, kw_only=True)(cls))
 
 
+def as_float(x: Array) -> Array:
+    """Reads bytes as 0 to 1, and leaves anything else alone."""
+    return x.astype(jnp.float32) * (1 / 255) if x.dtype == jnp.uint8 else x
+
+
 @record
 class Batch:
     """N examples.
@@ -47,6 +52,11 @@ class Episode:
     query: Batch
 
 
+def map_batches(function: Callable[[Batch], Batch], data: Tree) -> Tree:
+    """Applies `function` to a batch, or to both halves of an episode."""
+    return jax.tree.map(function, data, is_leaf=lambda node: isinstance(node, Batch))
+
+
 @record
 class Prediction:
     """What each of C components predicts for N inputs. Most learners have one component.
@@ -62,6 +72,19 @@ class Prediction:
     def probabilities(self) -> Array:
         """The predictive distribution over classes [N, D]."""
         return jnp.einsum("c,cnd->nd", self.weights, jax.nn.softmax(self.outputs))
+
+    def mean(self) -> Array:
+        """The predictive mean of a regression [N, D]."""
+        return jnp.einsum("c,cnd->nd", self.weights, self.outputs)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Score:
+    """What a regression is judged by: the mean of `function(predictions, targets)` [N]."""
+
+    name: str
+    function: Loss
+    higher_is_better: bool = False
 
 
 @record

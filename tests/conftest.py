@@ -9,6 +9,9 @@ if importlib.metadata.version("jaxlib").startswith("0.10."):  # XLA aborts on a 
     _FLAGS += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 os.environ.setdefault("XLA_FLAGS", _FLAGS)
 gc.set_threshold(100_000, 20, 100)
+os.environ["CLJAX_OFFLINE"] = "1"
+os.environ.pop("CLJAX_MIRROR", None)
+os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"  # A GPU would round to 10 bits.
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 _CACHE = tempfile.TemporaryDirectory()
 os.environ["XDG_CACHE_HOME"] = _CACHE.name

@@ -117,7 +117,7 @@ def ten_steps(layout, runs, build=er, pace=256):
     group = Group(members, layout, layout.share(TOY.x))
     for _ in group.advance(lambda kind: pace):
         pass
-    return [(s, r.accuracy) for s, r in zip(group.to_host(group.state), group.records, strict=True)]
+    return [(s, r.scores) for s, r in zip(group.to_host(group.state), group.records, strict=True)]
 
 
 RUNS = [(0, 0.1), (1, 0.1), (1, 0.3)]

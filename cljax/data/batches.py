@@ -9,6 +9,7 @@ import numpy as np
 
 from cljax.checks import Count, Fraction, InputError, Natural, checked
 from cljax.data.datasets import Domain
+from cljax.data.hosting import assembled
 from cljax.data.streams import Catalogue, Feed, Stream
 from cljax.types import Batch
 
@@ -81,7 +82,11 @@ def batch_stream(
         _feed(labels[s], functools.partial(stage_order, s), length, batch_size, epochs)
         for s, length in enumerate(lengths)
     )
-    classes = max(len(data.class_names) for data in catalogue.datasets)
+    classes = len(catalogue.datasets[0].class_names)
+    if len({data.class_names for data in catalogue.datasets}) > 1 and catalogue.targets is None:
+        raise InputError(
+            "the data sets number their classes differently: pass them through `aligned`"
+        )
 
     def test(domain: Domain) -> Feed:
         size = len(domain.rows(test_split))
@@ -92,7 +97,7 @@ def batch_stream(
         return replace(feed, allowed=allowed)
 
     tests = tuple(test(domain) for domain in catalogue.domains)
-    return Stream(catalogue=catalogue, stages=stages, tests=tests, classes=classes)
+    return assembled(catalogue, stages, tests, classes=classes)
 
 
 def _feed(

@@ -4,13 +4,16 @@ import functools
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+import numpy.typing as npt
 
 from cljax.checks import Count, InputError, Natural, Probability, checked
+from cljax.data import arrays, limits, splits
+from cljax.data.splits import SPLITS
 
-SPLITS = ("train", "val", "test")
+SplitBy = Literal["example", "class"] | None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -22,6 +25,9 @@ class Dataset:
         y: Labels from 0 [N].
         split: Each example's index into ("train", "val", "test") [N].
         class_names: The name of each label.
+        targets: For regression, the quantities [N, T]. `y` is then each example's group.
+        columns: The names of a table's features.
+        split_made: How the split was made, if the data came without a suitable one.
     """
 
     name: str
@@ -29,15 +35,25 @@ class Dataset:
     y: np.ndarray
     split: np.ndarray
     class_names: tuple[str, ...]
+    targets: np.ndarray | None = None
+    columns: tuple[str, ...] | None = None
+    split_made: str | None = None
 
     @functools.cached_property
     def summary(self) -> dict[str, Any]:
         """The data's size and hash."""
         digest = hashlib.sha256(repr((self.x.shape, self.x.dtype.name)).encode())
-        for array in (self.x, self.y, self.split):
-            digest.update(np.ascontiguousarray(array).data)
+        for array in (
+            self.x,
+            self.y,
+            self.split,
+            self.y[:0] if self.targets is None else self.targets,
+        ):
+            for rows in limits.blocks(array):
+                digest.update(np.ascontiguousarray(array[rows]).data)
         sizes = {name: int(np.sum(self.split == index)) for index, name in enumerate(SPLITS)}
-        return {"examples": sizes, "shape": list(self.x.shape[1:]), "sha256": digest.hexdigest()}
+        found = {"examples": sizes, "shape": list(self.x.shape[1:]), "sha256": digest.hexdigest()}
+        return found | ({"split_made": self.split_made} if self.split_made else {})
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -67,51 +83,82 @@ class Domain:
         return rows.astype(np.int32)
 
 
+@checked
 def dataset(
-    x: np.ndarray,
-    y: np.ndarray,
-    split: Sequence[str] | np.ndarray,
+    x: npt.ArrayLike,
+    y: npt.ArrayLike,
+    split: npt.ArrayLike | None = None,
     *,
     name: str = "data",
     class_names: Sequence[str] | None = None,
+    regression: bool = False,
+    groups: npt.ArrayLike | None = None,
+    images: bool = True,
+    split_by: SplitBy = None,
+    split_seed: Natural = 0,
+    ways: Count = 5,
 ) -> Dataset:
-    """Checks arrays, and makes a `Dataset` of them.
+    """Checks arrays, and makes a `Dataset` of them. A memory-mapped `x` stays on the disk.
 
     Args:
         x: Inputs [N, ...]. Bytes are read as 0 to 1, and other numbers as they are.
-        y: Labels [N]. Without `class_names`, any values: they are numbered in sorted order.
-        split: "train", "val" or "test" for each example [N].
+        y: Labels [N]. Without `class_names`, any values or one-hot rows, numbered in sorted order.
+        split: "train", "val" or "test" for each example [N]. With no "test", "val" takes its place.
         class_names: The names of labels 0, 1 and so on.
+        regression: Take `y` as quantities [N] or [N, T].
+        groups: For regression, the function that each example belongs to [N]. An episode draws
+            from one group, as it would from a class.
+        images: Read `x` of 3 or 4 axes as images. Channels go last, and values that are whole
+            numbers up to 255, or those over 255, become bytes.
+        split_by: "example" tests on the training classes, as a stream of batches needs, and
+            "class" on others, as episodes need. If `split` is absent or of the other kind, a
+            seeded one replaces it. By default any split stands, and none means "example".
+        ways: The fewest classes in a part of a split by class. Regression needs one.
     """
-    x, y, split = np.asarray(x), np.asarray(y), np.asarray(split)
-    if x.ndim < 2 or not x.size or not y.shape == split.shape == x.shape[:1]:
-        raise InputError(
-            f"{name} needs inputs [N, ...] with N labels and N splits, "
-            f"but their shapes are {x.shape}, {y.shape} and {split.shape}"
+    x, y = _array(name, x), _array(name, y)
+    lengths = {"inputs": x.shape[:1], "labels": y.shape[:1]}
+    lengths |= {k: np.shape(v) for k, v in (("splits", split), ("groups", groups)) if v is not None}
+    if not (x.ndim and x.size) or y.ndim > 2 or len(set(lengths.values())) > 1:
+        shapes = lengths | {"inputs": x.shape, "labels": y.shape}
+        found = ", ".join(f"{part} {shape}" for part, shape in shapes.items())
+        raise InputError(f"{name} needs one label for each input, but the shapes are {found}")
+    if split_by not in (None, "example", "class"):
+        raise InputError(f"split_by must be example or class, not {split_by!r}")
+    x, targets = arrays.inputs_from(name, x, images), None
+    if regression:
+        if y.dtype.kind not in "biuf":
+            raise InputError(f"{name}'s targets must be numbers for regression, not {y.dtype}")
+        targets = arrays.inputs_from(f"{name}'s targets", y.astype(np.float64), images=False)
+        y, class_names, ways = (
+            np.zeros(len(y), int) if groups is None else np.asarray(groups),
+            None,
+            1,
         )
-    if x.dtype.kind not in "biuf":
-        raise InputError(f"{name}'s inputs must be numbers, not {x.dtype}")
-    if x.dtype != np.uint8:
-        x = x.astype(np.float32)
-        _refuse_rows(name, ~np.isfinite(x).reshape(len(x), -1).all(1), "is not finite")
-    _refuse_rows(name, y != y, "has NaN for its label")
-    _refuse_rows(name, ~np.isin(split, SPLITS), "has a split other than train, val or test")
     if class_names is None:
-        values, y = np.unique(y, return_inverse=True)
-        class_names = values.tolist()
-    _refuse_rows(name, ~np.isin(y, np.arange(len(class_names))), "has a label with no class name")
-    codes = ((split == "val") + 2 * (split == "test")).astype(np.int8)
+        y, class_names = arrays.labels_from(name, y)
+    elif y.ndim > 1 or y.dtype.kind not in "biuf":
+        raise InputError(f"the labels of {name} must be indices into its class_names")
+    arrays.refuse_rows(name, ~np.isin(y, range(len(class_names))), "has a label with no class name")
+    y, codes, made = y.astype(np.int32), _codes(name, split, len(y)), None
+    if split is None or not splits.suits(y, codes, split_by):
+        made = f"by {split_by or 'example'}, with seed {split_seed}"
+        if split_by == "class":
+            codes = splits.by_class(name, y, split_seed, ways)
+        else:
+            codes = splits.by_example(name, y, split_seed)
     names = tuple(str(value) for value in class_names)
-    return Dataset(name=name, x=x, y=y.astype(np.int32), split=codes, class_names=names)
+    return Dataset(
+        name=name, x=x, y=y, split=codes, class_names=names, targets=targets, split_made=made
+    )
 
 
 @checked
 def with_validation(data: Dataset, *, fraction: Probability = 0.1, seed: Natural = 0) -> Dataset:
     """Moves a random `fraction` of each class's training examples to the validation split."""
     rng, split = np.random.default_rng(seed), data.split.copy()
-    for label in range(len(data.class_names)):
-        rows = np.flatnonzero((data.y == label) & (data.split == 0))
-        split[rng.permutation(rows)[: round(fraction * len(rows))]] = 1
+    for rows in splits.rows_by_class(data.y):
+        rows = rows[data.split[rows] == splits.TRAIN]
+        split[rng.permutation(rows)[: round(fraction * len(rows))]] = splits.VAL
     return replace(data, split=split)
 
 
@@ -121,9 +168,22 @@ def subsampled(data: Dataset, *, examples: Count, seed: Natural = 0) -> Dataset:
     rng = np.random.default_rng(seed)
     kept = [rng.permutation(np.flatnonzero(data.split == s))[:examples] for s in range(len(SPLITS))]
     rows = np.sort(np.concatenate(kept))
-    return replace(data, x=data.x[rows], y=data.y[rows], split=data.split[rows])
+    targets = None if data.targets is None else data.targets[rows]
+    return replace(data, x=data.x[rows], y=data.y[rows], split=data.split[rows], targets=targets)
 
 
-def _refuse_rows(name: str, bad: np.ndarray, fault: str) -> None:
-    if bad.any():
-        raise InputError(f"row {np.argmax(bad)} of {name} {fault}")
+def _array(name: str, values: npt.ArrayLike) -> np.ndarray:
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"the examples of {name} differ in shape: resize them") from error
+
+
+def _codes(name: str, split: npt.ArrayLike | None, count: int) -> np.ndarray:
+    if split is None:
+        return np.zeros(count, np.int8)
+    words, rows = np.unique(np.asarray(split).astype(str), return_inverse=True)
+    known = [splits.SPELLINGS.get(word.strip().lower()) for word in words]
+    codes = np.array([SPLITS.index(word) if word else -1 for word in known], np.int8)[rows]
+    arrays.refuse_rows(name, codes < 0, "has a split other than train, val or test")
+    return codes if "test" in known else codes * np.int8(2)

@@ -8,6 +8,7 @@ import numpy as np
 
 from cljax.checks import Count, InputError, Natural, checked
 from cljax.data.datasets import Dataset, Domain
+from cljax.data.hosting import assembled
 from cljax.data.scenarios import whole
 from cljax.data.streams import Catalogue, Feed, Stream
 from cljax.types import Batch, Episode
@@ -27,6 +28,7 @@ def episode_stream(
     test_queries: Count = 15,
     test_split: Literal["val", "test"] = "test",
     cumulative: bool = False,
+    switch_every: Natural = 0,
 ) -> Stream:
     """One stage of episodes for each domain, in order. A domain may come twice.
 
@@ -34,15 +36,19 @@ def episode_stream(
 
     Args:
         episodes: The training episodes in a stage.
-        ways: The classes in an episode. They take their labels at random.
+        ways: The classes in an episode. They take their labels at random. An episode of a
+            regression has one group.
         shots: The support examples of each class.
         queries: The queries of each class in training; `test_queries` is that in testing.
         meta_batch: The episodes in a step. A short last step is masked.
         test_split: The split to test on.
         cumulative: Draw each of a stage's episodes from any of the domains so far.
+        switch_every: If not 0, all stages join into one. After each episode it switches to
+            another domain, at random, with a chance of one in so many.
     """
     staged = [whole(domain) for domain in domains]
     catalogue = Catalogue.of(staged)
+    ways = ways if catalogue.targets is None else 1
 
     def feed(sources: list[Domain], split: str, count: int, asked: int, entropy: list[int]) -> Feed:
         named = {d.name: d for d in sources}
@@ -50,10 +56,15 @@ def episode_stream(
             _by_class(d, split, catalogue.entries(d, split), ways, shots + asked)
             for d in named.values()
         ]
+        switching = switch_every and len(pools) > 1
+        course = _course(entropy, count, len(pools), switch_every) if switching else None
 
         def draw(number: int) -> np.ndarray:
             rng = np.random.default_rng([*entropy, number])
-            groups = pools[rng.integers(len(pools)) if len(pools) > 1 else 0]
+            if course is None:
+                groups = pools[rng.integers(len(pools)) if len(pools) > 1 else 0]
+            else:
+                groups = pools[course[number % count]]
             chosen = (groups[c] for c in rng.choice(len(groups), ways, replace=False))
             return np.stack([g[rng.choice(len(g), shots + asked, replace=False)] for g in chosen])
 
@@ -78,15 +89,14 @@ def episode_stream(
             allowed=np.ones(ways, bool),
         )
 
+    if switch_every and cumulative:
+        raise InputError("a switching stream has one stage, so it cannot be cumulative too")
+    members = [staged[: stage + 1] if cumulative else [d] for stage, d in enumerate(staged)]
+    if switch_every:
+        members, episodes = [staged], episodes * len(staged)
     stages = tuple(
-        feed(
-            staged[: stage + 1] if cumulative else [domain],
-            "train",
-            episodes,
-            queries,
-            [0, seed, stage],
-        )
-        for stage, domain in enumerate(staged)
+        feed(sources, "train", episodes, queries, [0, seed, stage])
+        for stage, sources in enumerate(members)
     )
     tests = tuple(
         feed(
@@ -94,7 +104,14 @@ def episode_stream(
         )
         for domain in catalogue.domains
     )
-    return Stream(catalogue=catalogue, stages=stages, tests=tests, classes=ways, episodic=True)
+    return assembled(catalogue, stages, tests, classes=ways, episodic=True)
+
+
+def _course(entropy: list[int], count: int, domains: int, switch_every: int) -> np.ndarray:
+    """The domain of each episode of a switching stream."""
+    rng = np.random.default_rng([2, *entropy])
+    jumps = rng.integers(1, domains, count) * (rng.random(count) < 1 / switch_every)
+    return (rng.integers(domains) + np.cumsum(jumps)) % domains
 
 
 def _by_class(

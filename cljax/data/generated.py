@@ -80,6 +80,15 @@ def palettes() -> Dataset:
     return _few_shot("palettes", cover * ink + (1 - cover) * paper)
 
 
+def sinusoid() -> Dataset:
+    """2,000 sine waves with 40 points each, drawn as Finn et al. (2017) do."""
+    rng, groups = np.random.default_rng(4), np.arange(2000).repeat(40)
+    amplitude, phase = rng.uniform((0.1, 0), (5, np.pi), (2000, 2)).T
+    x = rng.uniform(-5, 5, len(groups))
+    y = amplitude[groups] * np.sin(x - phase[groups])
+    return dataset(x, y, name="sinusoid", regression=True, groups=groups, split_by="class")
+
+
 def _labels() -> np.ndarray:
     return np.arange(sum(_CLASSES.values())).repeat(_PER_CLASS)
 

@@ -13,7 +13,7 @@ def whole(source: Dataset | Domain) -> Domain:
     """A data set as one domain, unchanged."""
     if isinstance(source, Domain):
         return source
-    return Domain(name=source.name, dataset=source, classes=tuple(range(len(source.class_names))))
+    return Domain(name=source.name, dataset=source, classes=tuple(np.unique(source.y).tolist()))
 
 
 @checked

@@ -4,6 +4,7 @@ A stream holds no copies of examples. The host makes *plans*: batches or episode
 (row, view) pairs. `fetch` swaps those for the inputs, on the device, inside the jitted step.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +15,7 @@ import numpy as np
 
 from cljax.checks import InputError
 from cljax.data.datasets import Dataset, Domain
-from cljax.types import Array, Batch, Tree
+from cljax.types import Array, Batch, Tree, map_batches
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -27,6 +28,7 @@ class Feed:
         step_size: The examples, or the episodes, in each.
         plan: (start, stop) -> the plans of those steps, stacked. It has no hidden state.
         allowed: The outputs that a test chooses among [D].
+        chunk: The most steps in one call to the device.
     """
 
     domains: tuple[str, ...]
@@ -34,6 +36,7 @@ class Feed:
     step_size: int
     plan: Callable[[int, int], Tree]
     allowed: np.ndarray | None = None
+    chunk: int = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +55,12 @@ class Catalogue:
                 same_view and (first.dataset, first.classes) == (domain.dataset, domain.classes)
             ):
                 raise InputError(f"two different domains are named {domain.name!r}: rename one")
-        kinds = {f"{d.dataset.x.dtype} {d.dataset.x.shape[1:]}": d.name for d in domains}
+        kinds = {_kind(domain.dataset): domain.name for domain in domains}
         if len(kinds) != 1:
             found = ", ".join(f"{name} has {kind}" for kind, name in kinds.items())
             raise InputError(
-                f"a stream needs domains with one kind of input: {found or 'got none'}"
+                f"a stream needs domains with one kind of input ({found or 'got none'}): "
+                "pass the data sets through `aligned`"
             )
         return cls(tuple(named.values()))
 
@@ -64,9 +68,11 @@ class Catalogue:
     def datasets(self) -> tuple[Dataset, ...]:
         return tuple(dict.fromkeys(domain.dataset for domain in self.domains))
 
-    def inputs(self) -> np.ndarray:
-        arrays = [data.x for data in self.datasets]
-        return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+    @functools.cached_property
+    def targets(self) -> np.ndarray | None:
+        """For regression, the targets of every row."""
+        parts = [data.targets for data in self.datasets if data.targets is not None]
+        return np.concatenate(parts) if parts else None
 
     def views(self) -> np.ndarray | None:
         if all(domain.pixels is None for domain in self.domains):
@@ -90,6 +96,7 @@ class Stream:
     Attributes:
         classes: The outputs that a network needs.
         episodic: Whether its steps are meta-batches of episodes, not batches.
+        hosted: Whether the inputs stay on the host. Plans then hold the inputs themselves.
     """
 
     catalogue: Catalogue
@@ -97,6 +104,16 @@ class Stream:
     tests: tuple[Feed, ...]
     classes: int
     episodic: bool = False
+    hosted: bool = False
+
+    @property
+    def regression(self) -> bool:
+        return self.catalogue.targets is not None
+
+    def inputs(self) -> np.ndarray | None:
+        """What goes to the device once, for `fetch` to read from."""
+        arrays = [data.x for data in self.catalogue.datasets]
+        return None if self.hosted else arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
     @property
     def domains(self) -> tuple[str, ...]:
@@ -109,14 +126,16 @@ class Stream:
 
     def iterate(self, feed: Feed) -> Iterator[Tree]:
         """A stage's or a test's data, step by step, for a loop of your own."""
-        inputs, views = jax.device_put((self.catalogue.inputs(), self.catalogue.views()))
+        inputs, views = jax.device_put((self.inputs(), self.catalogue.views()))
         for step in range(feed.steps):
             yield fetch(inputs, views, jax.tree.map(lambda a: a[0], feed.plan(step, step + 1)))
 
 
 @jax.jit
-def fetch(inputs: Array, views: Array | None, plan: Tree) -> Tree:
+def fetch(inputs: Array | None, views: Array | None, plan: Tree) -> Tree:
     """The data that a plan refers to."""
+    if inputs is None:
+        return plan
 
     def read(batch: Batch) -> Batch:
         rows, view = batch.x[..., 0], batch.x[..., 1]
@@ -128,4 +147,9 @@ def fetch(inputs: Array, views: Array | None, plan: Tree) -> Tree:
             x = jnp.where(pixels < 0, 0, flat).reshape(x.shape)
         return replace(batch, x=x)
 
-    return jax.tree.map(read, plan, is_leaf=lambda node: isinstance(node, Batch))
+    return map_batches(read, plan)
+
+
+def _kind(data: Dataset) -> str:
+    targets = "" if data.targets is None else f" with {data.targets.shape[1]} targets"
+    return f"{data.x.dtype} {data.x.shape[1:]}{targets}"

@@ -1,123 +1,128 @@
-"""Turns a resolved `Config` into streams, learners and a layout."""
+"""Turns a resolved `Config` into data sets, streams and a layout."""
 
 import functools
-from collections.abc import Callable
+import os
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-import optax
 
-from cljax import data, networks, trees
-from cljax.checks import InputError
+from cljax import data, trees
+from cljax.checks import InputError, require
 from cljax.data import Dataset, Domain, Stream
 from cljax.data.datasets import subsampled
-from cljax.experiment.presets import BENCHMARKS, Benchmark
-from cljax.experiment.settings import Config, dataset_names, flag, is_tunable, require
+from cljax.data.splits import TRAIN, VAL
+from cljax.experiment.settings import Config, dataset_names
 from cljax.layout import Layout
-from cljax.methods.registry import METHODS
-from cljax.records import Run
-from cljax.types import Learner, Model
+from cljax.methods.registry import method_named
 
 _BATCH_SETTINGS = ("batch_size", "order", "pieces", "overlap", "epochs", "task_incremental")
 _EPISODE_SETTINGS = (
     "episodes", "meta_batch", "ways", "shots", "queries", "test_episodes", "test_queries",
+    "switch_every",
 )  # fmt: skip
+_READING = ("split_seed", "regression", "image_size", "class_depth", "label_column", "decimal")
+_LEAST_STEPS = 300
 _MOST_RUNS_PER_DEVICE = 32
 _layout = functools.cache(Layout)  # Experiments in one process then share compiled programs.
 
 
 def datasets_of(config: Config, data_dir: str | None) -> list[Dataset]:
-    """The benchmark's data sets, in the order of their stages."""
+    """The data sets, in the order of their stages."""
     values = config.settings
-    validation = config.family == "stream" and values["test_split"] == "val"
-    names = dataset_names(BENCHMARKS[config.benchmark], values)
-    return [_dataset(name, data_dir, values.get("examples", 0), validation) for name in names]
+    if not config.sources:
+        names = dataset_names(config.preset, values)
+        return [_dataset(name, data_dir, values.get("examples", 0)) for name in names]
+    places = {source: _place(source) for source in config.sources}
+    loaded: dict[str, Dataset] = {}
+    for source, place in places.items():
+        if place not in loaded:
+            found = data.load(source, data_dir, **reading_of(config))
+            if any(found.name == other.name for other in loaded.values()):
+                found = replace(found, name=f"{found.name} ({len(loaded) + 1})")
+            examples = values.get("examples", 0)
+            loaded[place] = subsampled(found, examples=examples) if examples else found
+    datasets = data.aligned([loaded[places[source]] for source in config.sources])
+    if datasets[0].targets is None and len(datasets[0].class_names) < 2:
+        raise InputError(f"every example of {datasets[0].name} has one label: check the labels")
+    return datasets
+
+
+def reading_of(config: Config) -> dict[str, Any]:
+    """The arguments with which `data.load` reads a user's source for this experiment."""
+    values = config.settings
+    found = {name: values[name] for name in _READING if name in values}
+    found["ignore_columns"] = [name for name in values.get("ignore_columns", "").split(",") if name]
+    if config.family == "stream":
+        return found | {"split_by": "example"}
+    return found | {"split_by": "class", "ways": values["ways"]}
+
+
+def _place(source: str) -> str:
+    return os.path.realpath(Path(source).expanduser()) if os.path.exists(source) else source
 
 
 @functools.lru_cache(maxsize=8)
-def _dataset(name: str, data_dir: str | None, examples: int, validation: bool) -> Dataset:
-    if validation:
-        return data.with_validation(_dataset(name, data_dir, examples, False))
+def _dataset(name: str, data_dir: str | None, examples: int) -> Dataset:
     loaded = data.load(name, data_dir)
     return subsampled(loaded, examples=examples) if examples else loaded
 
 
-def stream_of(config: Config, datasets: list[Dataset], seed: int) -> Stream:
-    values = config.settings
-    common = {"seed": seed, "test_split": values["test_split"]}
+def fitted(config: Config, datasets: Sequence[Dataset]) -> Config:
+    """Chooses, from a user's data, the settings that were left to it."""
+    values, shape = config.settings, datasets[0].x.shape[1:]
+    network = values["network"] or ("conv4" if len(shape) == 3 and min(shape[:2]) >= 16 else "mlp")
+    found = {"network": network, "width": values["width"] or (100 if network == "mlp" else 32)}
+    if values.get("epochs", 1) is None:
+        stages = values["stages"] if values["scenario"] == "splits" else 1
+        examples = min(int(np.sum(each.split == TRAIN)) for each in datasets) / stages
+        found["epochs"] = int(np.ceil(_LEAST_STEPS / np.ceil(examples / values["batch_size"])))
+    return config.with_settings(found)
+
+
+def validating(config: Config, datasets: Sequence[Dataset]) -> list[Dataset]:
+    """The data sets with a validation split, if the experiment reports on one and they lack it."""
+    if config.family == "episodic" or config.settings["test_split"] == "test":
+        return list(datasets)
+    done = {d: d if VAL in d.split else data.with_validation(d) for d in dict.fromkeys(datasets)}
+    return [done[each] for each in datasets]
+
+
+def stream_of(config: Config, datasets: Sequence[Dataset], seed: int) -> Stream:
+    values, domains = config.settings, _domains(config, datasets, seed)
+    options = {"seed": seed, "test_split": values["test_split"]}
     if config.family == "episodic":
-        options = {name: values[name] for name in _EPISODE_SETTINGS}
-        cumulative = METHODS[config.method].feed == "cumulative"
-        return data.episode_stream(datasets, cumulative=cumulative, **common, **options)
-    domains = _domains(BENCHMARKS[config.benchmark], datasets[0], seed)
-    names, held_out = [domain.name for domain in domains], []
-    if values["held_out"] != "none":
-        angle = f"{values['held_out']}°"
-        held_out = [angle if angle in names else values["held_out"]]
-        require("domain to hold out", held_out[0], names)
-    options = {name: values[name] for name in _BATCH_SETTINGS}
-    return data.batch_stream(domains, held_out=held_out, **common, **options)
+        options |= {name: values[name] for name in _EPISODE_SETTINGS}
+        cumulative = method_named(config.method).feed == "cumulative"
+        stream = data.episode_stream(domains, cumulative=cumulative, **options)
+    else:
+        names, held_out = [domain.name for domain in domains], []
+        if values["held_out"] != "none":
+            angle = f"{values['held_out']}°"
+            held_out = [angle if angle in names else values["held_out"]]
+            require("domain to hold out", held_out[0], names)
+        options |= {name: values[name] for name in _BATCH_SETTINGS}
+        stream = data.batch_stream(domains, held_out=held_out, **options)
+    return data.on_host(stream) if values["on_host"] else stream
 
 
-def _domains(benchmark: Benchmark, dataset: Dataset, seed: int) -> list[Domain]:
-    if benchmark.scenario == "angles":
-        return data.rotated(dataset, angles=range(0, 151, 25))
-    if benchmark.scenario == "rotations":
-        angles = np.random.default_rng(seed).uniform(0, 180, benchmark.count).tolist()
-        domains = data.rotated(dataset, angles=angles)
+def _domains(config: Config, datasets: Sequence[Dataset], seed: int) -> list[Domain]:
+    scenario = config.settings.get("scenario", config.preset.scenario)
+    count, first = config.settings.get("stages", config.preset.count), datasets[0]
+    if scenario == "angles":
+        return data.rotated(first, angles=range(0, 151, 25))
+    if scenario == "rotations":
+        angles = np.random.default_rng(seed).uniform(0, 180, int(count)).tolist()
+        domains = data.rotated(first, angles=angles)
         return [replace(d, name=f"rotation {i + 1}") for i, d in enumerate(domains)]
-    if benchmark.scenario == "permutations":
-        return data.permuted(dataset, count=benchmark.count, seed=seed)
-    return data.split(dataset, count=benchmark.count)
-
-
-def run_of(config: Config, stream: Stream, seed: int, episode_devices: int = 1) -> Run:
-    """A run whose float settings are traced, so that it shares programs with others."""
-    values, method = config.settings, METHODS[config.method]
-    for name, value in values.items():
-        if isinstance(value, list) and len(value) != len(stream.stages):
-            raise InputError(
-                f"{flag(name)} has {len(value)} values for {len(stream.stages)} stages: "
-                "give one value, or one for each stage"
-            )
-    network = values["network"], stream.classes, values["width"], values["dtype"]
-    model = _model(*network, values.get("augment", False))
-
-    def recipe(stage: int) -> Callable[[], Learner]:
-        static, traced = {}, {}
-        for name in ("learning_rate", *method.settings):
-            value = values[name][stage] if isinstance(values[name], list) else values[name]
-            # Float32 blurs a level as near 1 as alpha's, so it is traced only if it is swept.
-            if is_tunable(config.method, name) and (name != "alpha" or name in config.sweep):
-                traced[name] = np.float32(value)
-            else:
-                static[name] = value
-        if "chunk_size" in static:  # The flag counts for one device, the factory for all.
-            static["chunk_size"] = (static["chunk_size"] or trees.prefers_loops()) * episode_devices
-        build = _builder(config.method, model, values["optimizer"], tuple(static.items()))
-        return jax.tree_util.Partial(build, **traced)
-
-    return Run(recipes=[recipe(s) for s in range(len(stream.stages))], stream=stream, seed=seed)
-
-
-@functools.cache
-def _model(network: str, classes: int, width: int, dtype: str, augment: bool) -> Model:
-    model = getattr(networks, network)(classes, width=width, dtype=dtype)
-    return networks.with_augmentation(model, networks.crop_and_flip) if augment else model
-
-
-@functools.cache
-def _builder(
-    method: str, model: Model, optimizer: str, static: tuple[tuple[str, Any], ...]
-) -> Callable[..., Learner]:
-    factory = METHODS[method].load()
-
-    def build(learning_rate: Any, **traced: Any) -> Learner:
-        return factory(model, getattr(optax, optimizer)(learning_rate), **dict(static), **traced)
-
-    return build
+    if scenario == "permutations":
+        return data.permuted(first, count=count, seed=seed)
+    if scenario == "splits":
+        return data.split(first, count=count)
+    return [data.whole(each) for each in datasets]
 
 
 def layout_of(family: str, runs: int, devices: int = 0, runs_per_device: int = 0) -> Layout:

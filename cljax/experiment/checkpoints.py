@@ -85,11 +85,24 @@ class Checkpoints:
         return None
 
 
+def final(folder: Path, stages: int) -> Arrays:
+    """The arrays of a finished run's last checkpoint. Nothing on the disk is changed."""
+    try:
+        notes, arrays = _read(_numbered(folder)[-1])
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"{folder} has no sound last checkpoint ({str(error)[:80]})") from error
+    if notes["record"]["stage"] < stages:
+        raise InputError(f"the last checkpoint in {folder} is from before the run's end")
+    return arrays
+
+
 def filled(template: State, arrays: Arrays) -> State:
     """A state shaped like `template`, from a checkpoint's arrays."""
 
     def stored(path: Any, leaf: np.ndarray) -> np.ndarray:
-        found = arrays.get(_name(path)) if leaf.size else leaf
+        found = arrays.get(_name(path)) if leaf.size else np.zeros(leaf.shape, leaf.dtype)
         if found is None or (found.shape, found.dtype) != (leaf.shape, leaf.dtype):
             raise InputError(f"the checkpoint's {_name(path)} does not fit this run: change --out")
         return found

@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import cljax
-from cljax.checks import InputError, Setting, rule_of
+from cljax.checks import InputError, Setting, require, rule_of
+from cljax.experiment.general import GENERAL, OWN_DATA
 from cljax.experiment.presets import BENCHMARKS, BUDGETS
 from cljax.experiment.request import Options, RunFailed
-from cljax.experiment.settings import GENERAL, Config, flag, require, resolve, settings_of
-from cljax.methods.registry import METHODS
+from cljax.experiment.settings import Config, flag, resolve, settings_of
+from cljax.methods.registry import METHODS, method_named
 
 
 class Parser(argparse.ArgumentParser):
@@ -19,13 +20,23 @@ class Parser(argparse.ArgumentParser):
         raise InputError(f"{message} (see --help)")
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(
+    arguments: Sequence[str] | None = None,
+    *,
+    callback: Callable[[dict[str, Any]], None] | None = None,
+) -> int:
+    """Does what `python -m cljax.train` does with these arguments, and returns the exit status.
+
+    Args:
+        callback: Gets each row of scalars, as `--callback` does.
+    """
+
     def command() -> None:
         request = parse(sys.argv[1:] if arguments is None else arguments)
         if request is not None:
             from cljax.experiment.program import train
 
-            train(*request)
+            train(*request, callback)
 
     return exit_status(command)
 
@@ -60,8 +71,7 @@ def parse(arguments: Sequence[str]) -> tuple[Config, Options] | None:
         return None
     table = {}
     if known.method is not None:
-        require("method", known.method, METHODS)
-        table = settings_of(known.method)
+        table = OWN_DATA | settings_of(known.method)
     parser = _parser(known.method, table)
     parsed, unknown = parser.parse_known_args(arguments)
     if known.method is None:
@@ -78,7 +88,7 @@ def parse(arguments: Sequence[str]) -> tuple[Config, Options] | None:
         raise InputError("--sweep names a setting twice: put all its values in one NAME=A,B,C")
     request = {
         name: values.pop(name)
-        for name in ("method", "benchmark", "budget", "seeds")
+        for name in ("method", "benchmark", "sources", "budget", "seeds")
         if name in values
     }
     config = resolve(**request, given=given, sweep=sweep)
@@ -96,7 +106,7 @@ def parse(arguments: Sequence[str]) -> tuple[Config, Options] | None:
 def _parser(method: str | None, table: dict[str, Setting]) -> Parser:
     parser = Parser(
         prog="python -m cljax.train",
-        usage="%(prog)s --method NAME [--benchmark NAME] [options] [settings]",
+        usage="%(prog)s --method NAME [--benchmark NAME | --data PATH...] [options] [settings]",
         description="Trains and tests one continual learning method on one benchmark.",
         epilog="With --method NAME, --help lists that method's settings too. A benchmark's "
         "presets override the defaults shown. A float setting takes one value, or a,b,c for one "
@@ -107,15 +117,25 @@ def _parser(method: str | None, table: dict[str, Setting]) -> Parser:
     switch: dict[str, Any] = {"action": "store_true", "default": None}
     add("--version", action="version", version=f"cljax {cljax.__version__}")
     add("--list", help="list the methods and benchmarks", **switch)
-    add("--method", metavar="NAME", help="the method to train")
+    add("--method", metavar="NAME", help="the method to train, or your package.module:factory")
     add("--benchmark", metavar="NAME", help="by default, a built-in one that needs no data")
+    add(
+        "--data",
+        metavar="PATH",
+        dest="sources",
+        action="extend",
+        nargs="+",
+        help="your own data: a stage each",
+    )
     add("--budget", choices=BUDGETS, help="cpu by default; paper is the published setting")
-    add("--data-dir", metavar="DIR", help="the folder of named data sets (or set CLJAX_DATA)")
+    add("--data-dir", metavar="DIR", help="where named data sets are kept (or set CLJAX_DATA)")
     add("--seeds", metavar="N", type=int, nargs="+", help="one run for each (default: 0)")
     add("--sweep", metavar="NAME=A,B", action="extend", nargs="+", help="choose on validation data")
     add("--out", metavar="DIR", help="the run folder (default: a new one under runs/)")
     add("--resume", help="go on from the folder's checkpoints", **switch)
     add("--checkpoint-seconds", metavar="S", type=float, help="time between saves (default: 60)")
+    add("--tensorboard", help="also write the scalars for TensorBoard", **switch)
+    add("--callback", metavar="MODULE:NAME", help="a function that gets each row of scalars")
     add = parser.add_argument_group("devices and hosts").add_argument
     add("--devices", metavar="N", type=int, help="how many devices to use (default: all)")
     add("--runs-per-device", metavar="N", type=int, help="seeds under one vmap (a CPU's is 1)")
@@ -126,10 +146,15 @@ def _parser(method: str | None, table: dict[str, Setting]) -> Parser:
     if method is not None:
         general = parser.add_argument_group("data, network and optimiser")
         own = parser.add_argument_group(f"settings of {method}")
+        reading = parser.add_argument_group("with --data")
+        taken = {name for action in parser._actions for name in action.option_strings}
         for name, setting in table.items():
-            group = general if name in GENERAL[METHODS[method].family] else own
+            if flag(name) in taken:
+                raise InputError(f"{method}'s setting {name} clashes with {flag(name)}: rename it")
+            is_own = name in method_named(method).settings
+            group = own if is_own else reading if name in OWN_DATA else general
             choices = f" It is {setting.rule.wanted}." if "one of" in setting.rule.wanted else ""
-            text = f"{setting.help}{choices} Default: {setting.default}.".replace("%", "%%")
+            text = f"{setting.help}{choices} Default: {setting.default!r}.".replace("%", "%%")
             if setting.rule.kind is bool:
                 group.add_argument(flag(name), action=argparse.BooleanOptionalAction, help=text)
             else:

@@ -11,8 +11,8 @@ import rich.progress
 import rich.table
 from rich import box
 
-from cljax.experiment.presets import BENCHMARKS, BUILT_IN
-from cljax.experiment.settings import Config
+from cljax.experiment.presets import BUILT_IN
+from cljax.experiment.settings import Config, flag
 from cljax.records import Record
 
 _ACTIVITY = {"train": "training", "test": "testing"}
@@ -23,9 +23,9 @@ class Console:
     """Results go to standard output, and progress and warnings to standard error."""
 
     def __init__(self, *, quiet: bool = False) -> None:
-        plain: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False}
-        self._out = rich.console.Console(quiet=quiet, **plain)
-        self._err = rich.console.Console(quiet=quiet, stderr=True, soft_wrap=True, **plain)
+        options: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False}
+        self._out = rich.console.Console(quiet=quiet, **options)
+        self._err = rich.console.Console(quiet=quiet, stderr=True, soft_wrap=True, **options)
         self._bar = rich.progress.Progress(
             rich.progress.TextColumn("{task.description}", markup=False),
             rich.progress.BarColumn(),
@@ -47,18 +47,30 @@ class Console:
 
     def settings(self, config: Config, data: dict[str, Any], devices: str) -> None:
         seeds = " ".join(map(str, config.seeds))
-        self.say(f"{config.method} on {config.benchmark} ({BENCHMARKS[config.benchmark].summary})")
+        self.say(f"{config.method} on {config.benchmark} ({config.preset.summary})")
         self.say(f"budget {config.budget}, seeds {seeds}, on {devices}")
-        sizes = (f"{name} ({sum(d['examples'].values()):,} examples)" for name, d in data.items())
-        self.say("data: " + ", ".join(sizes))
+        for name, each in data.items():
+            sizes = ", ".join(
+                f"{count:,} {split}" for split, count in each["examples"].items() if count
+            )
+            made = f"; split {each['split_made']}" if "split_made" in each else ""
+            self.say(f"{name}: {sizes} examples of shape {'x'.join(map(str, each['shape']))}{made}")
         values = config.settings | config.sweep
-        words = (f"{n.replace('_', '-')}={str(v).replace(' ', '')}" for n, v in values.items())
+        words = (
+            f"{n.replace('_', '-')}={str(v).replace(' ', '')}" for n, v in values.items() if v != ""
+        )
         self._out.print("settings: " + " ".join(words))
         if config.benchmark in BUILT_IN.values():
             real = "rotated-mnist" if config.family == "stream" else "four-domains"
-            self.say(
-                f"These data are generated. For the paper's: --benchmark {real} --data-dir DIR"
-            )
+            self.say(f"These data are generated. Try --benchmark {real}, or --data PATH")
+
+    def sweep(self, sweep: dict[str, Any]) -> None:
+        regression = "validation_score" in sweep
+        table = sweep["validation_score" if regression else "validation_accuracy"]
+        for values, scores in zip(sweep["candidates"], table, strict=True):
+            flags = " ".join(f"{flag(name)} {value:g}" for name, value in values.items())
+            score = (plain if regression else percent)(scores).replace("n/a", "diverged")
+            self.say(f"validation: {flags}: {score}{' (chosen)' * (values == sweep['winner'])}")
 
     @contextlib.contextmanager
     def progress(self, steps: int) -> Iterator[None]:
@@ -77,40 +89,50 @@ class Console:
         if any(record.stages[-1].get("mixture_full") for record in records):
             self.warn(f"stage {at.stage} wanted a component, but all are open: raise --components")
         if at.tests and not self._err.is_terminal:  # A log gets lines in place of a bar.
-            accuracy = np.mean([record.accuracy[-1] for record in records])
+            name, mean = at.measures[0], np.mean([record.scores[-1] for record in records])
+            shown = f"{mean:.1%}" if name == "accuracy" else f"{mean:.4g}"
             left = "" if task.time_remaining is None else f", {task.time_remaining:.0f} s left"
             self._err.print(
-                f"{_title(names)}: stage {at.stage} of {stages} done, mean accuracy "
-                f"{accuracy:.1%} ({task.percentage:.0f}% of the work{left})"
+                f"{_title(names)}: stage {at.stage} of {stages} done, mean {name} "
+                f"{shown} ({task.percentage:.0f}% of the work{left})"
             )
 
     def closing(self, results: dict[str, Any]) -> None:
-        accuracy, stages = np.array(results["accuracy"], float), results["stage_domains"]
+        regression, stages = "score" in results, results["stage_domains"]
+        accuracy = np.array(results["score" if regression else "accuracy"], float)
+        best = np.min if results.get("score_direction") == "lower" else np.max
+        shown = plain if regression else percent
         domains = _table("domain", "untrained", "best", "final")
         for index, name in enumerate(results["domains"]):
             label = name if any(name in stage for stage in stages) else f"{name} (held out)"
             rows = accuracy[:, :, index]
-            cells = rows[:, 0], rows[:, 1:].max(1), rows[:, -1]
-            domains.add_row(label, *map(percent, cells))
-        metrics = _table("metric", "%")
+            cells = rows[:, 0], best(rows[:, 1:], axis=1), rows[:, -1]
+            domains.add_row(label, *map(shown, cells))
+        metrics = _table("metric", results.get("score_name", "%"))
         for name, metric in results["metrics"].items():
             if name != _NATS:
-                metrics.add_row(name.replace("_", " "), percent(metric["per_seed"]))
+                metrics.add_row(name.replace("_", " "), shown(metric["per_seed"]))
         self._out.print(domains, metrics)
-        if "intervals" in results:
+        if "intervals" in results and not regression:
             self._out.print(_with_intervals(results))
-        self.say(f"negative log-likelihood: {results['metrics'][_NATS]['mean']:.3f} nats")
+        if not regression:
+            self.say(f"negative log-likelihood: {results['metrics'][_NATS]['mean']:.3f} nats")
         if "components" in results:
             self.say("components open: " + " ".join(map(str, results["components"])))
         self.say("seconds: " + ", ".join(f"{n} {s:.1f}" for n, s in results["seconds"].items()))
 
 
 def percent(per_seed: Any) -> str:
+    return plain(100 * np.array(per_seed, float), ".2f")
+
+
+def plain(per_seed: Any, form: str = ".4g") -> str:
     """A mean, with the standard deviation if there are several seeds."""
-    values = 100 * np.array(per_seed, float)
+    values = np.array(per_seed, float)
     if math.isnan(values.mean()):
         return "n/a"
-    return f"{values.mean():.2f}" + (f" ± {values.std(ddof=1):.2f}" if len(values) > 1 else "")
+    spread = f" ± {values.std(ddof=1):{form}}" if len(values) > 1 else ""
+    return f"{values.mean():{form}}{spread}"
 
 
 def _with_intervals(results: dict[str, Any]) -> rich.table.Table:

@@ -5,14 +5,16 @@ import time
 from collections.abc import Callable, Iterable
 
 from cljax import programs
+from cljax.buffers import Buffer
 from cljax.experiment import hosts
 from cljax.experiment.checkpoints import Arrays, Checkpoints, filled
 from cljax.experiment.console import Console
+from cljax.experiment.logs import Logs
 from cljax.experiment.request import RunFailed
 from cljax.layout import Layout
-from cljax.loop import Group
+from cljax.loop import Group, Observer
 from cljax.records import Record, Run
-from cljax.types import Array
+from cljax.scalars import steps_before
 
 _CALL_SECONDS = 0.5
 """How long one call to the device should take: signals and the progress bar wait that long."""
@@ -31,10 +33,11 @@ class Executor:
         console: Console,
         checkpoints: Checkpoints | None = None,
         *,
+        logs: Logs | None = None,
         checkpoint_seconds: float = 60.0,
         should_stop: Callable[[], bool] = lambda: False,
     ) -> None:
-        self.console, self.checkpoints = console, checkpoints
+        self.console, self.checkpoints, self.logs = console, checkpoints, logs
         self.checkpoint_seconds, self.should_stop = checkpoint_seconds, should_stop
         self.seconds = {"compile": 0.0, "train": 0.0, "evaluate": 0.0}
         self.earlier_seconds = 0.0
@@ -68,13 +71,16 @@ class Executor:
         ]
         if not groups:
             return records
-        inputs: Array = layout.share(stream.catalogue.inputs())
+        inputs = layout.share(stream.inputs())
         left = [_steps_left(runs[g[0]], records[g[0]], every_stage) for g in groups]
         with self.console.progress(sum(left)):
             for names in groups:
                 before = layout.compile_seconds
                 members = [runs[name] for name in names]
-                group = Group(members, layout, inputs, hooks=hooks, every_stage=every_stage)
+                observer = self._observer({name: (runs[name], records[name]) for name in names})
+                group = Group(
+                    members, layout, inputs, hooks=hooks, every_stage=every_stage, observer=observer
+                )
                 self.seconds["compile"] += layout.compile_seconds - before
                 if any(records[names[0]].position):
                     self._restore(group, {name: records[name] for name in names}, arrays)
@@ -117,9 +123,27 @@ class Executor:
                 return
             mark, compiled = time.perf_counter(), layout.compile_seconds
 
+    def _observer(self, runs: dict[str, tuple[Run, Record]]) -> Observer | None:
+        """Takes the runs' logs back to their checkpoints, and gives what writes on from there."""
+        if (logs := self.logs) is None:
+            return None
+        names = list(runs)
+
+        def rewind() -> None:
+            for name, (run, record) in runs.items():
+                logs.rewind(name, steps_before(run, record.stage) + record.step, len(record.tests))
+
+        hosts.on_first(rewind)
+        return lambda index, rows: hosts.on_first(lambda: logs.write(names[index], rows))
+
     def _note_memorisation(self, group: Group) -> None:
-        if group.state.memory is None or group.runs[0].stream.episodic:
+        memory, stream = group.state.memory, group.runs[0].stream
+        if stream.episodic or stream.regression or not isinstance(memory, Buffer):
             return
+        if not (isinstance(memory.data, dict) and {"x", "y"} <= set(memory.data)):
+            return
+        if stream.catalogue.datasets[0].x.dtype != "uint8":
+            return  # The memory may hold standardised inputs, which `predict` would scale again.
         before, context = group.layout.compile_seconds, group.context(-1)
         values = group.layout.call(programs.memorisation, group.inputs, group.state, context)
         self.seconds["compile"] += group.layout.compile_seconds - before

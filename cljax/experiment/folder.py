@@ -1,29 +1,40 @@
 """The run folder: who may write it, and which experiment it belongs to."""
 
 import contextlib
+import io
 import itertools
 import json
-from collections.abc import Iterator
+import re
+import shutil
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import filelock
+import numpy as np
 
 from cljax.checks import InputError
 from cljax.experiment import disk
 from cljax.experiment.request import Options
 from cljax.experiment.settings import Config, changed_settings, flag
 
+if TYPE_CHECKING:
+    from cljax.data import Dataset
+
 FORMAT = 1
-_OURS = ("run.json", "results.json", "checkpoints", "accuracy.png")
+_RESULT_KEYS = ("method", "benchmark", "seeds", "config", "domains", "stage_domains", "metrics")
+_LOGS = ("scalars", "tensorboard")
+_OURS = ("run.json", "results.json", "checkpoints", "accuracy.png", *_LOGS, "splits.npz")
 
 
 def choose(config: Config, options: Options) -> Path:
     """The folder given, or else the first free default one; when resuming, the last used."""
     if options.out is not None:
         return Path(options.out).expanduser().resolve()
-    stem = Path("runs", f"{config.method}-{config.benchmark}").resolve()
+    stem = Path(
+        "runs", re.sub(r"[^\w.-]+", "-", f"{config.method}-{config.benchmark}").lstrip(".-")
+    ).resolve()
     previous = stem
     for number in itertools.count(1):
         path = stem if number == 1 else stem.with_name(f"{stem.name}-{number}")
@@ -55,7 +66,9 @@ def locked(path: Path) -> Iterator[None]:
     except InputError:
         if unclaimed and not (path / "checkpoints").exists():
             with contextlib.suppress(OSError):
-                for name in ("run.json", ".lock"):
+                for name in _LOGS:
+                    shutil.rmtree(path / name, ignore_errors=True)
+                for name in ("run.json", "splits.npz", ".lock"):
                     (path / name).unlink(missing_ok=True)
                 for folder in made:
                     folder.rmdir()
@@ -87,6 +100,37 @@ def claim(path: Path, config: Config, data: dict[str, Any], resume: bool) -> Non
         raise InputError(f"{path} holds another run ({'; '.join(differences)}): change --out")
 
 
+def note_splits(path: Path, datasets: Sequence["Dataset"]) -> None:
+    """Records each split that cljax made: "0" is the first data set's, and so on."""
+    made = {str(i): d.split for i, d in enumerate(dict.fromkeys(datasets)) if d.split_made}
+    if made and not (path / "splits.npz").exists():
+        content = io.BytesIO()
+        np.savez_compressed(content, allow_pickle=False, **made)
+        disk.write_bytes(path / "splits.npz", content.getvalue())
+
+
+def read_results(path: Path) -> dict[str, Any]:
+    """A finished run's results, from its folder or from the file itself."""
+    file = path / "results.json" if path.is_dir() else path
+    if not file.exists():
+        stopped = (path / "run.json").exists()
+        raise InputError(
+            f"{path} "
+            + ("is not finished: go on with --resume" if stopped else "is not a run folder")
+        )
+    try:
+        found = json.loads(file.read_bytes())
+        newer = found["format"] > FORMAT
+        missing = [] if newer else [key for key in _RESULT_KEYS if key not in found]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{file} is damaged ({error}): --resume writes it again") from error
+    if newer:
+        raise InputError(f"{file} has format {found['format']}: upgrade cljax to open it")
+    if missing:
+        raise InputError(f"{file} lacks {', '.join(missing)}, so it is not a run's results")
+    return found
+
+
 def _holds_run(path: Path) -> bool:
     return any((path / name).exists() for name in _OURS)
 
@@ -97,12 +141,19 @@ def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
         for name in ("method", "benchmark", "seeds", "sweep")
         if json.dumps(stored[name]) != json.dumps(wanted[name])  # A sweep's order counts too.
     ]
+    if _stage_sources(stored) != _stage_sources(wanted):
+        request.append(f"--data was {' '.join(stored.get('sources', [])) or 'not given'}")
     return (
         request
         or changed_settings(wanted["method"], stored["settings"], wanted["settings"])
         or [
             f"the data in {name} have changed"
             for name, summary in wanted["data"].items()
-            if stored["data"][name]["sha256"] != summary["sha256"]
+            if stored["data"].get(name, {}).get("sha256") != summary["sha256"]
         ]
     )
+
+
+def _stage_sources(request: dict[str, Any]) -> list[str]:
+    """The sources by their last names, so that data may move to another folder."""
+    return [Path(source).name for source in request.get("sources", [])]

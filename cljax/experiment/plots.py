@@ -15,9 +15,22 @@ def png(figure: Figure) -> bytes:
     return content.getvalue()
 
 
+def as_text(name: object) -> str:
+    """A user's words, which matplotlib must neither typeset as maths nor hide from a legend."""
+    text = str(name).replace("$", r"\$")
+    return f" {text}" if text.startswith("_") else text
+
+
+def scores_of(results: dict[str, Any]) -> tuple[np.ndarray, str]:
+    """A run's main figures [seed, row, domain], and their unit."""
+    if "score" in results:
+        return np.array(results["score"], float), as_text(results["score_name"])
+    return 100 * np.array(results["accuracy"], float), "accuracy (%)"
+
+
 def accuracy_by_domain(results: dict[str, Any]) -> Figure:
     """Each domain's accuracy through the stages, with a band of one standard deviation."""
-    accuracy, names = 100 * np.array(results["accuracy"], float), results["domains"]
+    (accuracy, unit), names = scores_of(results), results["domains"]
     figure = Figure(figsize=(7.5, 4.5), layout="constrained")
     axes, rows = figure.subplots(), np.arange(accuracy.shape[1])
     colours = matplotlib.colormaps["tab10" if len(names) <= 10 else "tab20"]
@@ -25,15 +38,15 @@ def accuracy_by_domain(results: dict[str, Any]) -> Figure:
         values, colour = accuracy[:, :, index], colours(index % colours.N)
         trained = [s + 1 for s, stage in enumerate(results["stage_domains"]) if name in stage]
         mean, label = values.mean(0), name if trained else f"{name} (held out)"
-        axes.plot(rows, mean, "-" if trained else "--", color=colour, label=label)
+        axes.plot(rows, mean, "-" if trained else "--", color=colour, label=as_text(label))
         axes.plot(trained, mean[trained], "o", color=colour)
         if len(values) > 1:
             std = values.std(0, ddof=1)
             axes.fill_between(rows, mean - std, mean + std, color=colour, alpha=0.15, linewidth=0)
     axes.set(
-        title=f"{results['method']} on {results['benchmark']}",
+        title=as_text(f"{results['method']} on {results['benchmark']}"),
         xlabel="stages finished (a dot marks training on that domain)",
-        ylabel=f"{results['config']['test_split']} accuracy (%)",
+        ylabel=f"{results['config']['test_split']} {unit}",
     )
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.grid(alpha=0.3)

@@ -1,6 +1,6 @@
 """The named benchmarks and their settings. This module does not import JAX."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 Values = dict[str, Any]
@@ -26,7 +26,7 @@ class Benchmark:
     budgets: dict[str, Values] = field(default_factory=dict)
 
 
-BUDGETS = ("smoke", "cpu", "paper")
+BUDGETS = ("smoke", "cpu", "gpu", "paper")
 BUILT_IN = {"stream": "rotated-digits", "episodic": "three-domains"}
 SMOKE: dict[str, Values] = {
     "stream": {"examples": 1000, "epochs": 1, "anchor_steps": 5, "fisher_examples": 100},
@@ -105,6 +105,56 @@ _ZHANG = {
     "chunk_size": 1,
 }
 
+_ONE_GPU = {
+    "network": "resnet12",
+    "width": 64,
+    "dtype": "bfloat16",
+    "augment": True,
+    "optimizer": "adamw",
+    "learning_rate": 1e-3,
+    "average_decay": 0.995,
+    "episodes": 12_000,
+    "queries": 15,
+    "test_episodes": 600,
+}
+_FOUR_DOMAINS = Benchmark(
+    family="episodic",
+    summary="Zhang et al.'s: Omniglot, CIFAR-FS, miniImageNet and VGG Flowers",
+    datasets=("omniglot", "cifar_fs", "mini_imagenet", "vgg_flowers"),
+    # Chosen on validation classes: with the published values, a short run learns less.
+    defaults={"inner_kl_weight": 1e-5, "outer_support_weight": 0.0},
+    methods=_SHORT_RUN,
+    budgets={"paper": _ZHANG, "gpu": _ONE_GPU},
+)
+_SPLIT_MNIST = Benchmark(
+    family="stream",
+    summary="5 pairs of digits, class-incremental",
+    datasets=("mnist",),
+    scenario="splits",
+    count=5,
+    defaults={"batch_size": 10, "replay_size": 10, "memory_size": 500, "learning_rate": 0.03},
+    methods=_SPLIT,
+)
+
+OWN_NAME = "own-data"
+_FITTED = {"network": None, "width": None, "epochs": None}  # Chosen once the data are read.
+OWN = {
+    "stream": Benchmark(
+        family="stream",
+        summary="your data, in batches",
+        datasets=(),
+        defaults=_FITTED | {"optimizer": "adam", "learning_rate": 1e-3, "batch_size": 32},
+        methods={"quantile-plus": {"learning_rate": 0.005}},
+    ),
+    "episodic": Benchmark(
+        family="episodic",
+        summary="your data, in episodes",
+        datasets=(),
+        defaults=_FITTED | _FOUR_DOMAINS.defaults,
+        methods=_SHORT_RUN,
+    ),
+}
+
 BENCHMARKS = {
     "rotated-digits": Benchmark(
         family="stream",
@@ -145,14 +195,9 @@ BENCHMARKS = {
         defaults=_DOMAIN_SHIFT,
         methods=_PERMUTED,
     ),
-    "split-mnist": Benchmark(
-        family="stream",
-        summary="5 pairs of digits, class-incremental",
-        datasets=("mnist",),
-        scenario="splits",
-        count=5,
-        defaults={"batch_size": 10, "replay_size": 10, "memory_size": 500, "learning_rate": 0.03},
-        methods=_SPLIT,
+    "split-mnist": _SPLIT_MNIST,
+    "split-fashion-mnist": replace(
+        _SPLIT_MNIST, summary="the same with Fashion-MNIST", datasets=("fashion_mnist",)
     ),
     "split-cifar100": Benchmark(
         family="stream",
@@ -178,13 +223,27 @@ BENCHMARKS = {
         defaults={"episodes": 400, "test_episodes": 40, "trial_episodes": 96},
         methods=_SHORT_RUN,
     ),
-    "four-domains": Benchmark(
+    "four-domains": _FOUR_DOMAINS,
+    "four-domains-switching": replace(
+        _FOUR_DOMAINS,
+        summary="the same four, switching and returning at random, unannounced",
+        defaults=_FOUR_DOMAINS.defaults | {"switch_every": 100, "task_free": True, "online": True},
+        budgets={"gpu": _ONE_GPU},
+    ),
+    "sinusoid": Benchmark(
         family="episodic",
-        summary="Zhang et al.'s: Omniglot, CIFAR-FS, miniImageNet and VGG Flowers",
-        datasets=("omniglot", "cifar_fs", "mini_imagenet", "vgg_flowers"),
-        # Chosen on validation classes: with the published values, a short run learns less.
-        defaults={"inner_kl_weight": 1e-5, "outer_support_weight": 0.0},
+        summary="built in: regression on generated sine waves (Finn et al.)",
+        datasets=("sinusoid",),
+        defaults={
+            "network": "mlp",
+            "width": 40,
+            "episodes": 40_000,
+            "meta_batch": 10,
+            "shots": 10,
+            "queries": 10,
+            "inner_rate": 0.01,
+            "test_steps": 1,
+        },
         methods=_SHORT_RUN,
-        budgets={"paper": _ZHANG},
     ),
 }

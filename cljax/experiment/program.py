@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import signal
 import threading
 import time
@@ -12,27 +11,36 @@ from typing import Any
 
 import jax
 
-from cljax.experiment import disk, folder, hosts, results, study
+from cljax import plugins
+from cljax.data.limits import cache_folder
+from cljax.experiment import assembly, disk, folder, hosts, results, study
 from cljax.experiment.checkpoints import Checkpoints
-from cljax.experiment.console import Console, percent
+from cljax.experiment.console import Console
 from cljax.experiment.execution import Executor
+from cljax.experiment.logs import Callback, Logs
 from cljax.experiment.request import Options
-from cljax.experiment.settings import Config, flag
+from cljax.experiment.settings import Config
 
 
-def train(config: Config, options: Options) -> None:
+def train(config: Config, options: Options, callback: Callback | None = None) -> None:
     started = time.perf_counter()
     hosts.join(options)
     cache_compilations()
     console = Console(quiet=not hosts.is_first())
-    streams = study.streams_of(config, options)
+    datasets = assembly.datasets_of(config, options.data_dir)
+    config = assembly.fitted(config, datasets)
+    streams = study.streams_of(config, datasets)
+    callback = plugins.imported_function(options.callback) if options.callback else callback
     stream = streams[config.seeds[0]]
     data, path = results.data_of(stream), folder.choose(config, options)
+    logs = Logs(path, options.tensorboard, callback)
     with contextlib.ExitStack() as stack:
 
         def open_folder() -> bool:
             stack.enter_context(folder.locked(path))
             folder.claim(path, config, data, options.resume)
+            folder.note_splits(path, datasets)
+            stack.callback(logs.close)
             return _is_finished(path)
 
         if hosts.on_first(open_folder):
@@ -43,14 +51,15 @@ def train(config: Config, options: Options) -> None:
         executor = Executor(
             console,
             Checkpoints(path / "checkpoints", console.warn),
+            logs=logs,
             checkpoint_seconds=options.checkpoint_seconds,
             should_stop=stack.enter_context(_stop_requests()),
         )
         extra = {}
         if config.sweep:
-            extra["sweep"] = study.sweep(config, executor, options)
+            extra["sweep"] = study.sweep(config, datasets, executor, options)
             config = config.with_settings(extra["sweep"]["winner"])
-            _show_sweep(console, extra["sweep"])
+            console.sweep(extra["sweep"])
         records = study.run_seeds(config, streams, executor, options)
         total = executor.earlier_seconds + time.perf_counter() - started
         found = results.results_of(config, stream, records) | extra
@@ -63,7 +72,7 @@ def train(config: Config, options: Options) -> None:
 def cache_compilations() -> None:
     """Keeps compiled programs between commands, unless the user has set up JAX's cache."""
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "cljax", "jax")
+        home = cache_folder() / "jax"
         with contextlib.suppress(OSError):
             home.mkdir(parents=True, exist_ok=True)
             jax.config.update("jax_compilation_cache_dir", str(home))
@@ -82,13 +91,6 @@ def _write(path: Path, found: dict[str, Any]) -> None:
 
     disk.write_bytes(path / "accuracy.png", plots.png(plots.accuracy_by_domain(found)))
     disk.write_json(path / "results.json", found)  # Last, since it marks the run as finished.
-
-
-def _show_sweep(console: Console, sweep: dict[str, Any]) -> None:
-    for values, scores in zip(sweep["candidates"], sweep["validation_accuracy"], strict=True):
-        flags = " ".join(f"{flag(name)} {value:g}" for name, value in values.items())
-        score = percent(scores).replace("n/a", "diverged")
-        console.say(f"validation: {flags}: {score}{' (chosen)' * (values == sweep['winner'])}")
 
 
 @contextlib.contextmanager

@@ -17,6 +17,8 @@ class Options:
     out: str | None = None
     resume: bool = False
     checkpoint_seconds: Positive = 60.0
+    tensorboard: bool = False
+    callback: str | None = None
     devices: Natural = 0
     runs_per_device: Natural = 0
     distributed: bool = False

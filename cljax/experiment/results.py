@@ -3,6 +3,7 @@
 import importlib.metadata
 import platform
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import jax
@@ -11,11 +12,14 @@ import numpy as np
 import cljax
 from cljax import metrics
 from cljax.data import Stream
+from cljax.experiment.problem import Problem
+from cljax.experiment.recipes import score_of
 from cljax.experiment.settings import Config
-from cljax.records import SCORES, Record
+from cljax.records import Record
+from cljax.scoring import RISK_EDGES
+from cljax.types import Score
 
 FORMAT = 1
-_UNCERTAINTY = ("negative_log_likelihood", "calibration_error")
 
 
 def versions() -> dict[str, str]:
@@ -55,15 +59,23 @@ def _final_metrics(accuracy: Any, trained: Any, sizes: Any) -> dict[str, Any]:
     }
 
 
-def metrics_of(record: Record, stream: Stream) -> dict[str, float]:
+def metrics_of(record: Record, stream: Stream, score: Score | None = None) -> dict[str, float]:
     """A run's metrics. If it was tested only at its end, those that need more rows are NaN."""
     accuracy = np.full((len(stream.stages) + 1, len(stream.tests)), np.nan)
-    accuracy[-len(record.tests) :] = record.accuracy
+    sign = -1 if score and not score.higher_is_better else 1
+    accuracy[-len(record.tests) :] = sign * record.scores
     sizes = np.array([test["count"] for test in record.tests[-1]])
     found = {n: float(v) for n, v in _final_metrics(accuracy, stream.trained, sizes).items()}
     if stream.trained.any(0).all():
         del found["target_accuracy"]
-    for name in _UNCERTAINTY:
+    if record.online is not None:
+        found["online_accuracy"] = sign * record.online
+    if score:  # Forgetting and transfer keep their meanings: positive transfer is always a gain.
+        found = {
+            name.replace("accuracy", "score"): value * (sign if "accuracy" in name else 1)
+            for name, value in found.items()
+        }
+    for name in record.measures[1:]:
         found[name] = float(record.matrix(name)[-1].mean())
     if "memorisation" in record.stages[-1]:
         found["memorisation"] = record.stages[-1]["memorisation"]
@@ -72,28 +84,35 @@ def metrics_of(record: Record, stream: Stream) -> dict[str, float]:
 
 def tables_of(record: Record, stream: Stream) -> dict[str, Any]:
     """A run's findings for each domain."""
-    found: dict[str, Any] = {name: record.matrix(name).tolist() for name in SCORES}
+    found: dict[str, Any] = {name: record.matrix(name).tolist() for name in record.measures}
     last = record.tests[-1]
     if stream.episodic:
         found["intervals"] = {
             name: [[test.get("intervals", {}).get(name) for test in row] for row in record.tests]
-            for name in SCORES
+            for name in record.measures
         }
     if "components" in record.stages[-1]:
         found["components"] = record.stages[-1]["components"]
         found["component_weights"] = [[w / test["count"] for w in test["weights"]] for test in last]
-        found["episodes_led"] = [test["led"] for test in last]
+        found["episodes_led"] = [test.get("led") for test in last]
+    if "episodes" in record.stages[-1]:
+        so_far = [stage["episodes"] for stage in record.stages]
+        found["episodes_routed"] = np.diff(so_far, axis=0, prepend=0).tolist()
     return found
 
 
 def results_of(config: Config, stream: Stream, records: Sequence[Record]) -> dict[str, Any]:
-    by_seed = [metrics_of(record, stream) for record in records]
+    problem = Problem.of(config, stream)
+    score = score_of(config, problem)
+    by_seed = [metrics_of(record, stream, score) for record in records]
     results = {
         "format": FORMAT,
         "method": config.method,
         "benchmark": config.benchmark,
         "seeds": config.seeds,
         "config": {"budget": config.budget, **config.settings, "data": data_of(stream)},
+        "sources": config.sources,
+        "problem": asdict(problem),
         "versions": versions(),
         "devices": [device.device_kind for device in jax.devices()],
         "domains": list(stream.domains),
@@ -101,5 +120,13 @@ def results_of(config: Config, stream: Stream, records: Sequence[Record]) -> dic
         "metrics": {name: summary([seed[name] for seed in by_seed]) for name in by_seed[0]},
         "stages": [record.stages for record in records],
     }
+    if score:
+        direction = "higher" if score.higher_is_better else "lower"
+        results |= {"score_name": score.name, "score_direction": direction}
+    for name, total in (("calibration_bins", "bins"), ("risk_counts", "risks")):
+        if all(total in record.tests[-1][0] for record in records):
+            results[name] = [[test[total] for test in record.tests[-1]] for record in records]
+    if "risk_counts" in results:
+        results["risk_edges"] = RISK_EDGES.tolist()
     tables = [tables_of(record, stream) for record in records]
     return results | {name: [seed[name] for seed in tables] for name in tables[0]}

@@ -1,11 +1,12 @@
 """An experiment from start to end: the sweep, if there is one, and then a run for each seed."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from cljax.data import Stream
-from cljax.experiment import assembly
+from cljax.data import Dataset, Stream
+from cljax.experiment import assembly, recipes
 from cljax.experiment.execution import Executor
 from cljax.experiment.presets import Values
 from cljax.experiment.request import Options, RunFailed
@@ -13,10 +14,10 @@ from cljax.experiment.settings import Config
 from cljax.records import Record
 
 
-def streams_of(config: Config, options: Options) -> dict[int, Stream]:
-    datasets = assembly.datasets_of(config, options.data_dir)
+def streams_of(config: Config, datasets: Sequence[Dataset]) -> dict[int, Stream]:
+    datasets = assembly.validating(config, datasets)
     streams = {seed: assembly.stream_of(config, datasets, seed) for seed in config.seeds}
-    assembly.run_of(config, streams[config.seeds[0]], 0)  # Checks the settings against the stages.
+    recipes.run_of(config, streams[config.seeds[0]], 0).recipes[0]()  # Bad settings show here.
     return streams
 
 
@@ -33,7 +34,7 @@ def run_seeds(
         config.family, len(streams), options.devices, options.runs_per_device
     )
     runs = {
-        f"seed-{seed}": assembly.run_of(config, stream, seed, layout.episode_devices)
+        f"seed-{seed}": recipes.run_of(config, stream, seed, layout.episode_devices)
         for seed, stream in streams.items()
     }
     hooks = not config.settings["task_free"]
@@ -43,14 +44,16 @@ def run_seeds(
     return list(records.values())
 
 
-def sweep(config: Config, executor: Executor, options: Options) -> dict[str, Any]:
-    """Scores each candidate by its final validation accuracy on the domains it trained on."""
+def sweep(
+    config: Config, datasets: Sequence[Dataset], executor: Executor, options: Options
+) -> dict[str, Any]:
+    """Scores each candidate by its final validation score on the domains it trained on."""
     config, candidates = config.with_settings({"test_split": "val"}), config.candidates()
-    streams = streams_of(config, options)
+    streams = streams_of(config, datasets)
     count = len(candidates) * len(streams)
     layout = assembly.layout_of(config.family, count, options.devices, options.runs_per_device)
     runs = {
-        f"sweep-{index}-seed-{seed}": assembly.run_of(
+        f"sweep-{index}-seed-{seed}": recipes.run_of(
             config.with_settings(values), stream, seed, layout.episode_devices
         )
         for index, values in enumerate(candidates)
@@ -59,11 +62,14 @@ def sweep(config: Config, executor: Executor, options: Options) -> dict[str, Any
     hooks = not config.settings["task_free"]
     records = executor.finish(runs, layout, hooks=hooks, every_stage=False, may_diverge=True)
     scores = [
-        np.nan if record.failure else record.accuracy[-1][runs[name].stream.trained.any(0)].mean()
+        np.nan if record.failure else record.scores[-1][runs[name].stream.trained.any(0)].mean()
         for name, record in records.items()
     ]
     table = np.reshape(scores, (len(candidates), len(streams)))
     if np.isnan(table.mean(1)).all():
         raise RunFailed("every swept setting diverged: sweep lower rates")
-    winner: Values = candidates[np.nanargmax(table.mean(1))]
-    return {"candidates": candidates, "validation_accuracy": table.tolist(), "winner": winner}
+    score = next(iter(runs.values())).score
+    sign = -1 if score and not score.higher_is_better else 1
+    winner: Values = candidates[np.nanargmax(sign * table.mean(1))]
+    name = "validation_score" if score else "validation_accuracy"
+    return {"candidates": candidates, name: table.tolist(), "winner": winner}

@@ -7,6 +7,7 @@ range from `cljax.checks`. Their help is the docstring's "Args" section, or else
 import ast
 import functools
 import importlib
+import inspect
 import math
 import re
 from collections.abc import Callable
@@ -14,8 +15,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from cljax import checks
-from cljax.checks import Setting
+from cljax import checks, plugins
+from cljax.checks import InputError, Rule, Setting
 
 
 @dataclass(frozen=True)
@@ -45,14 +46,56 @@ class Method:
         source = (Path(__file__).parent / self.family / f"{module}.py").read_text("utf-8")
         definitions = (node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef))
         function = next(node for node in definitions if node.name == name)
-        arguments = (ast.get_docstring(function) or "").partition("Args:")[2]
-        helps = dict(re.findall(r"^    (\w+): (.*(?:\n {8}.*)*)", arguments, re.MULTILINE))
-        found = {}
+        helps, found = _helps(ast.get_docstring(function)), {}
         for arg, default in zip(function.args.kwonlyargs, function.args.kw_defaults, strict=True):
             if default and (rule := _rule(arg.annotation)):
                 text = helps.get(arg.arg) or METHODS["maml"].settings[arg.arg].help
-                found[arg.arg] = Setting(rule, ast.literal_eval(default), " ".join(text.split()))
+                found[arg.arg] = Setting(rule, ast.literal_eval(default), text)
         return found
+
+
+class _Own(Method):
+    """A user's factory. Its keyword-only numbers, switches and texts are its settings."""
+
+    def load(self) -> Callable[..., Any]:
+        return plugins.imported_function(self.factory)
+
+    @functools.cached_property
+    def settings(self) -> dict[str, Setting]:
+        helps, found = _helps(inspect.getdoc(self.load())), {}
+        for name, argument in inspect.signature(self.load()).parameters.items():
+            if argument.kind is argument.KEYWORD_ONLY:
+                if argument.default is argument.empty:
+                    raise InputError(f"{self.factory} needs a default for its setting {name}")
+                kind = float if argument.annotation in (float, "float") else type(argument.default)
+                rule = checks.rule_of(argument.annotation) or _PLAIN_RULES.get(kind)
+                if rule and argument.default is not None:
+                    found[name] = Setting(rule, argument.default, helps.get(name, ""))
+        return found
+
+
+_PLAIN_RULES = {
+    bool: checks.rule_of(bool),
+    float: checks.rule_of(checks.Real),
+    int: Rule(int, "a whole number", lambda _: True),
+    str: checks.TEXT,
+}
+
+
+@functools.cache
+def method_named(name: str) -> Method:
+    """A line of the table, or one for a user's "package.module:factory"."""
+    if plugins.is_reference(name):
+        family = getattr(plugins.imported_function(name), "family", "stream")
+        return _Own(family, name, "your own")  # type: ignore[arg-type]
+    checks.require("method", name, METHODS)
+    return METHODS[name]
+
+
+def _helps(docstring: str | None) -> dict[str, str]:
+    arguments = (docstring or "").partition("Args:")[2]
+    found = re.findall(r"^    (\w+): (.*(?:\n {8}.*)*)", arguments, re.MULTILINE)
+    return {name: " ".join(text.split()) for name, text in found}
 
 
 def _rule(annotation: ast.expr | None) -> checks.Rule | None:
@@ -64,6 +107,12 @@ def _rule(annotation: ast.expr | None) -> checks.Rule | None:
 
 METHODS = {
     "quantile": Method("stream", "quantile:quantile", "quantile replay (Kim and Saad)"),
+    "quantile-plus": Method(
+        "stream",
+        "quantile_plus:quantile_plus",
+        "cljax's own: replay, a risk measure, Muon and weight averaging",
+        variant={"optimizer": "muon"},
+    ),
     "sgd": Method("stream", "sgd:sgd", "plain training: the lower reference"),
     "joint": Method("stream", "sgd:sgd", "all stages at once: the upper reference", "pooled"),
     "er": Method("stream", "er:er", "experience replay"),
@@ -92,6 +141,7 @@ METHODS = {
     "vcbml-nor": Method(
         "episodic", "vcbml:vcbml", "VC-BML with the KL at full weight", variant={"nu": 1.0}
     ),
+    "routed": Method("episodic", "routed:routed", "cljax's own: a mixture routed by its inputs"),
     "maml": Method("episodic", "maml:maml", "MAML, trained on through every stage"),
     "tfs": Method("episodic", "tfs:tfs", "MAML, started afresh on each stage"),
     "toe": Method("episodic", "tfs:tfs", "MAML, started afresh on all data so far", "cumulative"),

@@ -1,8 +1,20 @@
-"""Networks as `Model`s, and the adapter that makes one from a Flax Linen module."""
+"""Networks as `Model`s, and the adapters that make one from a Flax module."""
 
+from cljax.networks.adapters import as_model
 from cljax.networks.augmentation import crop_and_flip, with_augmentation
 from cljax.networks.few_shot import conv4
 from cljax.networks.linen import from_linen
-from cljax.networks.standard import mlp, resnet18
+from cljax.networks.nnx import from_nnx
+from cljax.networks.standard import mlp, resnet12, resnet18
 
-__all__ = ["conv4", "crop_and_flip", "from_linen", "mlp", "resnet18", "with_augmentation"]
+__all__ = [
+    "as_model",
+    "conv4",
+    "crop_and_flip",
+    "from_linen",
+    "from_nnx",
+    "mlp",
+    "resnet12",
+    "resnet18",
+    "with_augmentation",
+]

@@ -5,11 +5,13 @@ we therefore write it as shifted slices and one matrix product; elsewhere it sta
 """
 
 import functools
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from cljax.types import Array
@@ -20,20 +22,27 @@ _CHANNELS_LAST = ("NHWC", "HWIO", "NHWC")
 def conv_general_dilated(
     x: Array, kernel: Array, strides: Sequence[int], padding: Any, **options: Any
 ) -> Array:
-    """A stand-in for `lax.conv_general_dilated`, which it calls for all but plain 2-D cases."""
+    """A stand-in for `lax.conv_general_dilated`, which it calls unless channels are last."""
 
     def native(x: Array, kernel: Array) -> Array:
         return lax.conv_general_dilated(x, kernel, strides, padding, **options)
 
-    if x.ndim != 4 or not _is_plain(x, kernel, options):
+    last, ones = x.ndim - 1, (1,) * (x.ndim - 2)
+    data = (0, last, *range(1, last))
+    layout = lax.conv_dimension_numbers(x.shape, kernel.shape, options.get("dimension_numbers"))
+    if layout != (data, (last, last - 1, *range(last - 1)), data):
         return native(x, kernel)
+    spread, dilation = (tuple(options.get(f"{side}_dilation") or ones) for side in ("lhs", "rhs"))
     pads = padding
     if isinstance(padding, str):
-        pads = lax.padtype_to_pads(x.shape[1:3], kernel.shape[:2], strides, padding)
-    by_product = functools.partial(
-        _by_product, strides=tuple(strides), pads=tuple(tuple(pad) for pad in pads)
-    )
-    return lax.platform_dependent(x, kernel, cpu=by_product, default=native)
+        reach = [(size - 1) * gap + 1 for size, gap in zip(kernel.shape, dilation, strict=False)]
+        pads = lax.padtype_to_pads(x.shape[1:-1], reach, strides, padding)
+    shared: dict[str, Any] = {"strides": tuple(strides), "pads": tuple(map(tuple, pads))}
+    if spread == dilation == (1, 1) and kernel.shape[2] == x.shape[3]:
+        on_cpu = functools.partial(_by_product, **shared)
+    else:
+        on_cpu = functools.partial(_by_groups, **shared, spread=spread, dilation=dilation)
+    return lax.platform_dependent(x, kernel, cpu=on_cpu, default=native)
 
 
 def convolve(x: Array, kernel: Array) -> Array:
@@ -41,25 +50,30 @@ def convolve(x: Array, kernel: Array) -> Array:
     return conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=_CHANNELS_LAST)
 
 
-def patches(x: Array, window: Sequence[int], strides: Sequence[int]) -> Array:
-    """Every window of images [N, H, W, C], flattened onto the channel axis."""
-    rows, columns = x.shape[1] - window[0] + 1, x.shape[2] - window[1] + 1
+def patches(
+    x: Array, window: Sequence[int], strides: Sequence[int], dilation: Sequence[int] | None = None
+) -> Array:
+    """Every window of inputs [N, ..., C], flattened onto the channel axis."""
+    gaps = np.array(dilation or [1] * len(window))
+    extent = np.array(x.shape[1:-1]) - (np.array(window) - 1) * gaps
     shifted = [
-        lax.slice(x, (0, i, j, 0), (len(x), i + rows, j + columns, x.shape[3]), (1, *strides, 1))
-        for i in range(window[0])
-        for j in range(window[1])
+        lax.slice(x, (0, *start, 0), (len(x), *(start + extent), x.shape[-1]), (1, *strides, 1))
+        for start in gaps * np.array(list(np.ndindex(*window)))
     ]
-    return jnp.concatenate(shifted, axis=3)
+    return jnp.concatenate(shifted, axis=-1)
 
 
-def _is_plain(x: Array, kernel: Array, options: dict[str, Any]) -> bool:
-    layout = functools.partial(lax.conv_dimension_numbers, x.shape, kernel.shape)
-    dilations = (*(options.get("lhs_dilation") or ()), *(options.get("rhs_dilation") or ()))
-    return (
-        layout(options.get("dimension_numbers")) == layout(_CHANNELS_LAST)
-        and all(dilation == 1 for dilation in dilations)
-        and options.get("feature_group_count", 1) == options.get("batch_group_count", 1) == 1
-    )
+def _by_groups(
+    x: Array, kernel: Array, *, strides: Any, pads: Any, spread: Any, dilation: Any
+) -> Array:
+    """Any number of axes, dilations and groups of channels."""
+    edges = [(*pad, gap - 1) for pad, gap in zip(pads, spread, strict=True)]
+    x = lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), *edges, (0, 0, 0)])
+    *window, inputs, outputs = kernel.shape
+    windows, groups = patches(x, window, strides, dilation), x.shape[-1] // inputs
+    rows = windows.reshape(-1, math.prod(window), groups, inputs)
+    y = jnp.einsum("nwgi,wigo->ngo", rows, kernel.reshape(-1, inputs, groups, outputs // groups))
+    return y.reshape(*windows.shape[:-1], outputs)
 
 
 def _by_product(x: Array, kernel: Array, *, strides: Sequence[int], pads: Any) -> Array:

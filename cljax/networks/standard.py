@@ -1,4 +1,4 @@
-"""The networks of the stream benchmarks."""
+"""The perceptron and the residual networks."""
 
 import functools
 from typing import Literal
@@ -30,6 +30,14 @@ def resnet18(
     return from_linen(_ResNet18(outputs, width, dtype), head=("head",))
 
 
+@checked
+def resnet12(
+    outputs: int, *, width: Count = 64, dtype: Literal["float32", "bfloat16"] = "float32"
+) -> Model:
+    """The ResNet-12 of few-shot learning: four blocks, 1, 2.5, 5 and 10 times `width` wide."""
+    return from_linen(_ResNet12(outputs, width, dtype), head=("head",))
+
+
 class _Mlp(nn.Module):
     outputs: int
     width: int
@@ -52,15 +60,38 @@ class _ResNet18(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        conv = functools.partial(nn.Conv, use_bias=False, dtype=self.dtype)
-
-        def layer(x: Array, width: int, size: int, stride: int = 1) -> Array:
-            x = conv(width, (size, size), stride, padding=size // 2)(x)
-            return nn.BatchNorm(momentum=0.9, dtype=self.dtype)(x)
-
+        layer = functools.partial(_normalised_convolution, self.dtype)
         x = nn.relu(layer(x, self.width, 3))
         for block in range(8):
             width, stride = self.width * 2 ** (block // 2), 2 if block in (2, 4, 6) else 1
             residual = layer(nn.relu(layer(x, width, 3, stride)), width, 3)
             x = nn.relu(residual + (layer(x, width, 1, stride) if stride > 1 else x))
         return nn.Dense(self.outputs, dtype=self.dtype, name="head")(x.mean((1, 2)))
+
+
+class _ResNet12(nn.Module):
+    outputs: int
+    width: int
+    dtype: str
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        layer = functools.partial(_normalised_convolution, self.dtype)
+        for factor in (1, 2.5, 5, 10):
+            residual, width = x, int(factor * self.width)
+            for _ in range(2):
+                residual = nn.leaky_relu(layer(residual, width, 3), 0.1)
+            x = nn.leaky_relu(layer(residual, width, 3) + layer(x, width, 1), 0.1)
+            x = _halved(x) if factor < 10 and min(x.shape[1:3]) > 1 else x
+        return nn.Dense(self.outputs, dtype=self.dtype, name="head")(x.mean((1, 2)))
+
+
+def _normalised_convolution(dtype: str, x: Array, width: int, size: int, stride: int = 1) -> Array:
+    x = nn.Conv(width, (size, size), stride, padding=size // 2, use_bias=False, dtype=dtype)(x)
+    return nn.BatchNorm(momentum=0.9, dtype=dtype)(x)
+
+
+def _halved(x: Array) -> Array:
+    """2x2 max-pooling. A reshape has a cheaper gradient than `reduce_window`."""
+    height, width = x.shape[1] // 2, x.shape[2] // 2
+    return x[:, : 2 * height, : 2 * width].reshape(len(x), height, 2, width, 2, -1).max((2, 4))

@@ -5,12 +5,11 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from cljax.checks import InputError
+from cljax.checks import InputError, require
 from cljax.experiment import disk
 from cljax.experiment.cli import Parser, exit_status
 from cljax.experiment.presets import BUDGETS
 from cljax.experiment.request import Options
-from cljax.experiment.settings import require
 from cljax.reproduction import store
 from cljax.reproduction.jobs import Job
 from cljax.reproduction.targets import TARGETS

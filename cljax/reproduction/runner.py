@@ -35,11 +35,12 @@ def complete(folder: Path, job: Job, budget: str, options: Options) -> None:
         if job.tuned_as:
             entry["chosen"] = {name: config.settings[name] for name in chosen}
         while seeds := store.missing_seeds(job, entry)[:width]:
-            # A run at the paper's budget takes hours, so it is saved as it goes.
-            long = episodic and budget == "paper"
+            # A long run is saved as it goes.
+            long = episodic and budget in ("gpu", "paper")
             console = Console(quiet=not long)
             saver = Checkpoints(folder / "checkpoints" / job.name, console.warn) if long else None
-            streams = study.streams_of(replace(config, seeds=seeds), options)
+            datasets = assembly.datasets_of(config, options.data_dir)
+            streams = study.streams_of(replace(config, seeds=seeds), datasets)
             records = study.run_seeds(
                 config,
                 streams,
@@ -62,7 +63,10 @@ def tuned(folder: Path, job: Job, budget: str, options: Options) -> Values:
     if "sweep" not in entry:
         with _held(folder, job, budget, options) as entry:
             if "sweep" not in entry:
-                entry["sweep"] = study.sweep(config, Executor(Console(quiet=True)), options)
+                datasets = assembly.datasets_of(config, options.data_dir)
+                entry["sweep"] = study.sweep(
+                    config, datasets, Executor(Console(quiet=True)), options
+                )
                 store.write(folder, job, entry)
     return entry["sweep"]["winner"]
 

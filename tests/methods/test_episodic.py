@@ -11,7 +11,7 @@ import scipy.special
 
 import cljax
 from cljax import data, programs, trees
-from cljax.experiment import assembly, settings
+from cljax.experiment import assembly, recipes, settings
 from cljax.layout import Layout
 from cljax.loop import Group
 from cljax.methods.registry import METHODS
@@ -192,8 +192,8 @@ def test_the_paper_budget_takes_an_adam_step_on_real_data(data_dir):
     """With a meta-batch of 1 for 32, to be quick. `benchmarks.published` takes the whole step."""
     config = settings.resolve("vcbml", "four-domains", budget="paper", given={"meta_batch": 1})
     stream = assembly.stream_of(config, assembly.datasets_of(config, data_dir), 0)
-    layout, run = Layout(), assembly.run_of(config, stream, 0)
-    inputs = layout.share(stream.catalogue.inputs())
+    layout, run = Layout(), recipes.run_of(config, stream, 0)
+    inputs = layout.share(stream.inputs())
     group = Group([run], layout, inputs, hooks=False, every_stage=False)
     before = group.to_host(group.state)[0].params.mean["head"]["kernel"]
     next(work for work in group.advance(lambda kind: 1) if work[0] == "train")

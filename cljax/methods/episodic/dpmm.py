@@ -19,6 +19,7 @@ from cljax.types import (
     Info,
     Key,
     Learner,
+    Loss,
     Model,
     Prediction,
     State,
@@ -62,6 +63,7 @@ def dpmm(
     transductive: bool = True,
     remat: bool = False,
     chunk_size: Natural = 0,
+    loss: Loss = cross_entropy,
 ) -> Learner:
     """Point components, which spawn with no notice of boundaries (Jerfel et al., 2019).
 
@@ -80,7 +82,7 @@ def dpmm(
         least_share: A component learns nothing from an episode for which its share is lower.
     """
     inner = InnerLoop(
-        network=parts.Network(model, cross_entropy, transductive, stochastic=True),
+        network=parts.Network(model, loss, transductive, stochastic=True),
         rate=inner_rate,
         steps=inner_steps,
         test_steps=test_steps,

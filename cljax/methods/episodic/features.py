@@ -13,6 +13,7 @@ from cljax.losses import masked_mean
 from cljax.methods.common import descend
 from cljax.methods.episodic import parts
 from cljax.types import (
+    EVALUATE,
     Array,
     Batch,
     Episode,
@@ -32,6 +33,12 @@ def body_of(model: Model, method: str) -> Model:
     if model.features is None:
         raise InputError(f"{method} needs a model with features: give from_linen its `head`")
     return replace(model, apply=model.features)
+
+
+def ways_of(model: Model, params: Tree, model_state: Tree, support: Batch) -> int:
+    """The number of classes: the width of the model's last layer."""
+    forward = partial(model.apply, jax.random.key(0), mode=EVALUATE)
+    return jax.eval_shape(forward, params, model_state, support.x)[0].shape[1]
 
 
 def learner_from(

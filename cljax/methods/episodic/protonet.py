@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import optax
 
 from cljax.checks import Natural, Positive, checked
-from cljax.losses import cross_entropy
+from cljax.losses import FLOOR, cross_entropy
 from cljax.methods.episodic import parts
-from cljax.methods.episodic.features import body_of, learner_from
+from cljax.methods.episodic.features import body_of, learner_from, ways_of
 from cljax.types import (
     Array,
     Batch,
@@ -19,8 +19,6 @@ from cljax.types import (
     Model,
     Tree,
 )
-
-_ABSENT = -1e9
 
 
 @checked
@@ -50,14 +48,13 @@ def protonet(
         support: Batch,
         *query: Array,
     ) -> Array:
-        whole = replace(network, model=model).outputs
-        ways = jax.eval_shape(whole, key, params, model_state, support.x, support.mask).shape[1]
+        ways = ways_of(model, params, model_state, support)
         known, asked = network.both_outputs(key, params, model_state, support, *query)
         members = jax.nn.one_hot(support.y, ways) * support.mask[:, None]
         counts = members.sum(0)
         prototypes = members.T @ known / jnp.maximum(counts, 1)[:, None]
         distances = jnp.square(asked[:, None] - prototypes[None]).sum(2)
-        return jnp.where(counts[None] > 0, -scale * distances, _ABSENT)
+        return jnp.where(counts[None] > 0, -scale * distances, FLOOR)
 
     return learner_from(
         model,

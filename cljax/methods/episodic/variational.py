@@ -121,7 +121,7 @@ class Variational:
     def predict(
         self, q: Gaussian, key: Key, inner: Inner, support: Batch, x: Array
     ) -> tuple[Array, Array]:
-        """Log-probabilities averaged over weight samples [N, D], and the support loss.
+        """Log-probabilities or outputs, averaged over samples [N, D], and the support loss.
 
         That loss is the mean of those after each step. The last alone is near zero for any
         component, whereas the right one also gets there sooner.
@@ -131,8 +131,11 @@ class Variational:
         data = inner, support, x, jnp.ones(len(x), bool)
         fitted, outputs = self._sampled(outer_key, self.network.both_outputs, adapted, *data)
         loss = jax.vmap(self.network.mean_loss, (0, None))(fitted, support).mean()
-        logs = jax.nn.logsumexp(jax.nn.log_softmax(outputs), 0) - jnp.log(len(outputs))
-        return logs, jnp.append(path[1:], loss).mean()
+        if jnp.issubdtype(support.y.dtype, jnp.floating):
+            mixed = outputs.mean(0)
+        else:
+            mixed = jax.nn.logsumexp(jax.nn.log_softmax(outputs), 0) - jnp.log(len(outputs))
+        return mixed, jnp.append(path[1:], loss).mean()
 
     def _support_loss(self, key: Key, q: Gaussian, inner: Inner, support: Batch) -> Array:
         return self._sampled(key, self.network.support_loss, q, inner, support).mean()

@@ -23,6 +23,7 @@ from cljax.types import (
     Info,
     Key,
     Learner,
+    Loss,
     Model,
     Prediction,
     State,
@@ -94,6 +95,7 @@ def vcbml(
     remat: bool = False,
     chunk_size: Natural = 0,
     vectorize: Literal["auto", "always", "never"] = "auto",
+    loss: Loss = cross_entropy,
 ) -> Learner:
     """A CRP mixture of Gaussians over MAML's starting point (Zhang et al., 2021).
 
@@ -143,7 +145,7 @@ def vcbml(
     """
     batched = not trees.prefers_loops() if vectorize == "auto" else vectorize == "always"
     each = partial(trees.map_over, vectorize=batched)
-    network = parts.Network(model, cross_entropy, transductive, stochastic=True)
+    network = parts.Network(model, loss, transductive, stochastic=True)
     training = Variational(
         network, weight_samples, learn_variance, inner_steps, first_order, remat, batched
     )

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 
 from cljax.checks import Count, Fraction, Weight, checked
 from cljax.losses import cross_entropy, squared_error
+from cljax.methods.averaging import follow
 from cljax.methods.stream import parts
-from cljax.types import Array, Batch, Info, Key, Learner, Model, Prediction, Scalar, State, Tree
+from cljax.types import Array, Batch, Info, Key, Learner, Model, Prediction, State
 
 
 @checked
@@ -64,16 +65,10 @@ def cls_er(
             model_key, model, optimizer, state, objective, batch, replay
         )
         steps = state.extras["steps"] + 1
-
-        def follow(which: str, decay: Scalar) -> Tree:
-            rate = jnp.maximum(1 - decay, 1 / steps)
-            return jax.tree.map(
-                lambda old, new: (old + rate * (new - old)).astype(old.dtype),
-                state.extras[which],
-                (state.params, state.model_state),
-            )
-
-        extras = {"fast": follow("fast", fast_decay), "slow": follow("slow", slow_decay)}
+        extras = {
+            which: follow(state.extras[which], (state.params, state.model_state), decay, steps)
+            for which, decay in (("fast", fast_decay), ("slow", slow_decay))
+        }
         state = replace(state, extras=extras | {"steps": steps})
         return parts.remember(store_key, state, batch, value), {"loss": value}
 

@@ -63,11 +63,6 @@ def _learner(
     label_weight: Scalar | None,
     loss: Loss,
 ) -> Learner:
-    def init(key: Key, batch: Batch) -> State:
-        state = parts.init_plain(model, optimizer, key, batch)
-        examples = parts.examples_of(batch, logits=parts.zero_outputs(model, state, batch.x))
-        return replace(state, memory=buffers.empty(trees.take(examples, 0), capacity=memory_size))
-
     def step(key: Key, state: State, batch: Batch) -> tuple[State, Info]:
         draw_key, model_key, store_key = jax.random.split(key, 3)
         draws = 1 if label_weight is None else 2
@@ -89,4 +84,5 @@ def _learner(
         )
         return parts.remember(store_key, state, batch, value, logits=logits), {"loss": value}
 
+    init = partial(parts.init_with_logits, model, optimizer, memory_size)
     return Learner(init=init, step=step, predict=partial(parts.predict, model))

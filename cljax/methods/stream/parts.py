@@ -115,6 +115,14 @@ def init_with_memory(
     return initial_state(key, model, optimizer, batch.x, memory=memory)
 
 
+def init_with_logits(
+    model: Model, optimizer: Optimizer, capacity: int, key: Key, batch: Batch
+) -> State:
+    state = init_plain(model, optimizer, key, batch)
+    examples = examples_of(batch, logits=zero_outputs(model, state, batch.x))
+    return replace(state, memory=buffers.empty(trees.take(examples, 0), capacity=capacity))
+
+
 def examples_of(batch: Batch, **side_data: Any) -> dict[str, Array]:
     """A batch as the memory stores it."""
     return {"x": batch.x, "y": batch.y, **side_data}

@@ -1,0 +1,63 @@
+"""Size limits, and arrays that live on the disk when they are too large for memory."""
+
+import math
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import numpy.typing as npt
+
+from cljax.checks import InputError
+
+MOST_EXAMPLES = 100_000_000
+MOST_VALUES = 2**24
+"""In one example."""
+MOST_CLASSES = 100_000
+MOST_IN_MEMORY = 2**31
+"""The bytes of one array. A larger one is kept in a temporary file."""
+_BLOCK_VALUES = 2**23
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "cljax")
+
+
+def check_shape(name: object, shape: Sequence[int]) -> None:
+    if shape and shape[0] > MOST_EXAMPLES:
+        raise InputError(
+            f"{name} has {shape[0]:,} examples, past the limit of {MOST_EXAMPLES:,}: use a part"
+        )
+    if (values := math.prod(shape[1:])) > MOST_VALUES:
+        raise InputError(
+            f"an example of {name} has {values:,} values, past the limit of {MOST_VALUES:,}: "
+            "make them smaller"
+        )
+
+
+def allocate(name: object, shape: Sequence[int], dtype: npt.DTypeLike) -> np.ndarray:
+    """An empty array, once it is known to be within the limits."""
+    check_shape(name, shape)
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size <= MOST_IN_MEMORY:
+        return np.empty(shape, dtype)
+    folder = cache_folder()  # The system's temporary folder is often held in memory.
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if size > (free := shutil.disk_usage(folder).free):
+            raise OSError(0, f"{free / 1e9:,.1f} GB are free")
+        with tempfile.TemporaryFile(dir=folder) as file:
+            return np.memmap(file, dtype, "w+", shape=tuple(shape))
+    except OSError as error:
+        raise InputError(
+            f"{name} needs {size / 1e9:,.1f} GB in {folder} ({error.strerror}): use a part of it, "
+            "or point XDG_CACHE_HOME at a larger disk"
+        ) from error
+
+
+def blocks(x: np.ndarray) -> Iterator[slice]:
+    """Runs of rows that are small enough to work on in memory."""
+    rows = max(1, _BLOCK_VALUES // max(math.prod(x.shape[1:]), 1))
+    return (slice(start, start + rows) for start in range(0, len(x), rows))

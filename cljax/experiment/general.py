@@ -1,0 +1,96 @@
+"""The settings that belong to no one method. This module does not import JAX."""
+
+from typing import Any
+
+from cljax import checks, plugins
+from cljax.checks import TEXT, Count, Fraction, Natural, Positive, Rule, Setting, one_of
+
+
+def _setting(annotation: Any, default: Any, text: str) -> Setting:
+    return Setting(checks.rule_of(annotation) or annotation, default, text)
+
+
+def _or_own(*choices: str) -> Rule:
+    wanted = f"one of {', '.join(choices)}, or package.module:name"
+    return Rule(str, wanted, lambda value: value in choices or plugins.is_reference(value))
+
+
+_NETWORKS = one_of("mlp", "conv4", "resnet12", "resnet18")
+_OPTIMIZERS = _or_own("sgd", "adam", "adamw", "muon")
+_ERRORS = _or_own("auto", "squared_error", "absolute_error")
+_OWN_MODEL = Rule(str, "package.module:factory", lambda v: not v or plugins.is_reference(v))
+_RATE = "The optimiser's step size."
+_WIDTH = "The network's hidden units, or its first layer's channels."
+_SHARED = {
+    "model": _setting(_OWN_MODEL, "", "Your own network, as package.module:factory."),
+    "loss": _setting(_ERRORS, "auto", "What training descends."),
+    "score": _setting(_ERRORS, "auto", "What a regression is judged by."),
+    "augment": _setting(bool, False, "Crop and flip training images."),
+    "dtype": _setting(one_of("float32", "bfloat16"), "float32", "What the network computes in."),
+    "average_decay": _setting(
+        Fraction, 0.0, "The decay of a weight average that predicts; 0 means the latest weights."
+    ),
+    "task_free": _setting(bool, False, "Do not tell the method where stages begin and end."),
+    "online": _setting(bool, False, "Also predict each step's data before training on it."),
+    "on_host": _setting(bool, False, "Stream the inputs from the host, even if they would fit."),
+    "test_split": _setting(one_of("test", "val"), "test", "The split to report accuracy on."),
+}
+GENERAL = {
+    "stream": {
+        "network": _setting(_NETWORKS, "mlp", "The network."),
+        "width": _setting(Count, 100, _WIDTH),
+        "optimizer": _setting(_OPTIMIZERS, "sgd", "The optimiser."),
+        "learning_rate": _setting(Positive, 0.1, _RATE),
+        "batch_size": _setting(Count, 128, "The stream's examples in a step."),
+        "epochs": _setting(Count, 1, "The passes over each stage."),
+        "order": _setting(
+            one_of("sequential", "shuffled", "blended"),
+            "sequential",
+            "Domains in turn, all mixed, or each fading into the next.",
+        ),
+        "pieces": _setting(Count, 1, "The equal stages that a shuffled stream is cut into."),
+        "overlap": _setting(Fraction, 0.5, "The share of a blended domain that is mixed."),
+        "held_out": _setting(TEXT, "none", "The name or angle of a domain not to train on."),
+        "task_incremental": _setting(bool, False, "Test among a domain's own classes only."),
+        "spare_classes": _setting(Natural, 0, "More outputs, for classes that come later."),
+        "examples": _setting(Natural, 0, "Use at most this many of each split; 0 means all."),
+        **_SHARED,
+    },
+    "episodic": {
+        "network": _setting(_NETWORKS, "conv4", "The network."),
+        "width": _setting(Count, 32, _WIDTH),
+        "optimizer": _setting(_OPTIMIZERS, "adam", "The optimiser."),
+        "learning_rate": _setting(Positive, 3e-3, _RATE),
+        "domains": _setting(TEXT, "all", "The data sets in order, as a,b,a."),
+        "episodes": _setting(Count, 1000, "The training episodes in a stage."),
+        "switch_every": _setting(
+            Natural, 0, "Make one stage, whose domain switches at random about this often."
+        ),
+        "meta_batch": _setting(Count, 4, "The episodes in a step."),
+        "ways": _setting(Count, 5, "The classes in an episode."),
+        "shots": _setting(Count, 5, "The support examples of each class."),
+        "queries": _setting(Count, 5, "The queries of each class in training."),
+        "test_episodes": _setting(Count, 100, "The test episodes of each domain."),
+        "test_queries": _setting(Count, 15, "The queries of each class in testing."),
+        **_SHARED,
+    },
+}
+OWN_DATA = {
+    "scenario": _setting(
+        one_of("whole", "splits", "rotations", "permutations", "angles"),
+        "whole",
+        "How to cut one source into stages.",
+    ),
+    "stages": _setting(Count, 5, "How many splits, rotations or permutations."),
+    "split_seed": _setting(Natural, 0, "The seed of a split that the data lack."),
+    "regression": _setting(bool, False, "The labels are quantities."),
+    "standardize": _setting(bool, True, "Scale floats by the first source's training examples."),
+    "image_size": _setting(Natural, 0, "The side to scale images to; 0 decides from the images."),
+    "class_depth": _setting(Natural, 0, "How many levels of folders name a class."),
+    "label_column": _setting(TEXT, "", "A table's label: a name, or a number from 1."),
+    "ignore_columns": _setting(TEXT, "", "A table's columns to leave out, as a,b."),
+    "decimal": _setting(one_of("auto", "point", "comma"), "auto", "A table's decimal mark."),
+}
+"""The settings that only a run with --data has."""
+EXECUTION = ("chunk_size", "remat", "vectorize", "on_host")
+"""Settings that change how a result is computed but only its rounding. A resumed run may differ."""

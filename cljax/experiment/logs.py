@@ -1,0 +1,81 @@
+"""Where runs' scalars go: a JSON Lines file each, and perhaps TensorBoard and a callback."""
+
+import importlib.util
+import json
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from cljax.checks import InputError
+from cljax.experiment import disk
+from cljax.experiment.request import RunFailed
+from cljax.scalars import Row
+
+Callback = Callable[[dict[str, Any]], None]
+
+
+class Logs:
+    def __init__(self, folder: Path, tensorboard: bool, callback: Callback | None) -> None:
+        if tensorboard and not importlib.util.find_spec("tensorboardX"):
+            raise InputError("--tensorboard needs a writer: pip install tensorboardX")
+        self._folder, self._tensorboard, self._callback = folder, tensorboard, callback
+        self._writers: dict[str, Any] = {}
+
+    def rewind(self, run: str, steps: int, tests: int) -> None:
+        """Drops what a run logged after its checkpoint, which held so many steps and tests."""
+        kept = []
+        for row in read(self._path(run)):
+            is_test = "loss" not in row
+            tests -= is_test
+            if row["step"] <= steps and not (is_test and tests < 0):
+                kept.append(row)
+        self._path(run).parent.mkdir(exist_ok=True)
+        disk.write_bytes(self._path(run), _lines(kept))
+        if self._tensorboard:
+            import tensorboardX
+
+            place = str(self._folder / "tensorboard" / run)
+            self._writers[run] = tensorboardX.SummaryWriter(place, purge_step=steps + 1)
+
+    def write(self, run: str, rows: Sequence[Row]) -> None:
+        try:
+            with self._path(run).open("ab") as file:
+                file.write(_lines(rows))
+        except OSError as error:
+            raise RunFailed(
+                f"cannot write {self._path(run)} ({error.strerror}): free space, then --resume"
+            ) from error
+        for row in rows:
+            if run in self._writers:
+                for name in row.keys() - {"step"}:
+                    self._writers[run].add_scalar(name, row[name], row["step"])
+            if self._callback:
+                self._callback({"run": run, **row})
+
+    def close(self) -> None:
+        while self._writers:
+            self._writers.popitem()[1].close()
+
+    def _path(self, run: str) -> Path:
+        return self._folder / "scalars" / f"{run}.jsonl"
+
+
+def read(path: Path) -> list[Row]:
+    """A file's rows, less any that a kill cut short."""
+    rows = []
+    for line in path.read_text("utf-8-sig", "replace").splitlines() if path.exists() else ():
+        try:
+            row = json.loads(line)
+        except ValueError:
+            continue
+        if isinstance(row, dict) and "step" in row:
+            rows.append(row)
+    return rows
+
+
+def _lines(rows: Sequence[Row]) -> bytes:
+    finite = (
+        {k: v if v is not None and math.isfinite(v) else None for k, v in r.items()} for r in rows
+    )
+    return "".join(json.dumps(row) + "\n" for row in finite).encode()
