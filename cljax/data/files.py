@@ -30,7 +30,7 @@ def read_idx(path: Path) -> np.ndarray:
             file: Any = raw
             for _ in range(_MOST_GZIP_LAYERS):  # A browser may have compressed it a second time.
                 if file.peek(2)[:2] == b"\x1f\x8b":
-                    file = gzip.GzipFile(fileobj=file)
+                    file = gzip.GzipFile(fileobj=file, mode="rb")
             magic = file.read(4)
             if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _IDX_TYPES or not magic[3]:
                 raise InputError(f"{path} is not an idx file: fetch it again")

@@ -3,7 +3,9 @@
 import collections
 import csv
 import io
+import json
 import re
+import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,6 @@ from cljax.checks import InputError
 from cljax.data.numerals import Numbers, is_number
 
 MOST_BYTES = 2**29
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252"]
 _SEPARATORS = "\t;,| "
 _LABELS = ("label", "labels", "class", "target", "y", "category")
 _COUNTERS = ("", "id", "index", "unnamed: 0")
@@ -58,16 +59,16 @@ def read_table(
 
 def _rows(path: Path) -> list[Row]:
     """The rows that hold anything, cut at the first separator that gives most of them one width."""
-    import charset_normalizer
-
     if (size := path.stat().st_size) > MOST_BYTES:
         raise InputError(
             f"{path} has {size:,} bytes, past a table's limit of {MOST_BYTES:,}: save it as .npz"
         )
-    decoded = charset_normalizer.from_bytes(
-        path.read_bytes(), cp_isolation=_ENCODINGS, threshold=1
-    ).best()
-    if decoded is None or "\0" in (text := str(decoded).lstrip("\ufeff").rstrip("\x1a")):
+    content = path.read_bytes()
+    try:
+        text = content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError:  # Not Unicode, so from a spreadsheet on Windows.
+        text = content.decode("cp1252", "backslashreplace")
+    if "\0" in (text := text.rstrip("\x1a")):
         raise InputError(f"{path} is not a text table: save it as CSV in UTF-8")
 
     def cut(text: str, separator: str) -> list[Row]:
@@ -91,44 +92,53 @@ def _rows(path: Path) -> list[Row]:
 
 def _headed(path: Path, rows: list[Row]) -> tuple[list[str], list[Row]]:
     """The columns' names and the rows of data, less any title, comments and empty columns."""
-    rows = rows[:1] + [row for row in rows[1:] if not (row[1][0][:1] == "#" and len(row[1]) == 1)]
-    first = next((i for i, (_, cells) in enumerate(rows) if _is_data(cells, rows[i:])), None)
-    if first is None:
+    rows = [(line, cells) for line, cells in rows if cells[0][:1] != "#" or any(cells[1:])]
+    fills = [_fill(cells) for _, cells in rows[:1000] if not _is_text(cells) and _fill(cells) > 1]
+    if not fills:
         raise InputError(f"{path} has no rows of numbers with a label")
-    header, body = rows[first - 1][1] if first else [], rows[first:]
-    body = [(line, cells) for line, cells in body if cells != header]
-    width = max(len(cells) for _, cells in body)
-    used = [i for i in range(width) if any(cells[i:] and cells[i] for _, cells in body)]
-    if sum(map(bool, header)) < len(used) - 1 or len(header) <= used[-1] == 1:
-        header = [str(number) for number in range(1, width + 1)]
+    # A title is what comes before the first row that is as full as most. A counter has no name.
+    usual = statistics.mode(fills)
+    first = next(i for i, (_, cells) in enumerate(rows) if _fill(cells) + (not cells[0]) >= usual)
+    header, body = rows[first][1], rows[first + 1 :]
+    if _is_header(header, body):
+        body = [(line, cells) for line, cells in body if cells != header]
+    else:
+        header = [str(number) for number in range(1, _width(header) + 1)]
+        body = [row for row in rows[:first] if _fill(row[1]) > 1 and not _is_text(row[1])] + rows[
+            first:
+        ]
+    width = _width(header)
     for line, cells in body:
-        if len(cells) <= used[-1] or any(cells[len(header) :]):
-            raise InputError(f"line {line} of {path} has {len(cells)} cells, unlike the others")
-    used = sorted({*used, *(i for i, name in enumerate(header) if name)})
-    names = [header[i] for i in used]
-    for name in names:
-        if names.count(name) > 1:
+        if len(cells) < width or _width(cells) > width:
+            raise InputError(f"line {line} of {path} has {len(cells)} cells, not {width}")
+    used = [i for i in range(width) if header[i] or any(cells[i] for _, cells in body)]
+    names = [header[i] or f"column {i + 1}" if i != used[0] else header[i] for i in used]
+    for name, count in collections.Counter(names).items():
+        if count > 1:
             raise InputError(f"{path} has two columns named {name!r}: rename one")
     if any(re.fullmatch(r"(grand )?totals?:?|sum:?", cell.lower()) for cell in body[-1][1]):
         raise InputError(f"line {body[-1][0]} of {path} is a total, not an example: remove it")
-    return names, [(line, [cells[i] if cells[i:] else "" for i in used]) for line, cells in body]
+    return names, [(line, [cells[i] for i in used]) for line, cells in body]
+
+
+def _fill(cells: list[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _width(cells: list[str]) -> int:
+    return next(size for size in range(len(cells), 0, -1) if cells[size - 1])
 
 
 def _is_text(cells: Sequence[str]) -> bool:
     return not any(map(is_number, cells))
 
 
-def _is_data(cells: list[str], rest: list[Row]) -> bool:
-    """Whether a row is like the ones after it, and so neither a title nor a header."""
-    later = [row for _, row in rest[1:50]] or [cells]
-    typical = max(later, key=lambda row: sum(len(row) == len(other) for other in later))
-    filled = [i for i, cell in enumerate(typical) if cell]
-    if _is_text(cells) or 2 * sum(map(bool, cells)) <= len(filled):
-        return False
-    if any(cell.lower() in _LABELS and cell not in (c for r in later for c in r) for cell in cells):
-        return False
-    counting = cells == [str(number) for number in range(len(cells))] and len(cells) > 2
-    return not counting  # pandas heads unnamed columns 0, 1, 2.
+def _is_header(cells: list[str], body: list[Row]) -> bool:
+    """Whether a row has words that never come again in their columns, or pandas' 0, 1, 2."""
+    words = [(i, cell) for i, cell in enumerate(cells) if cell and not is_number(cell)]
+    again = any(row[i : i + 1] == [word] for i, word in words for _, row in body if row != cells)
+    counting = [cell for cell in cells if cell] == list(map(str, range(max(_fill(cells), 3))))
+    return bool(body) and (counting or _is_text(cells) or (bool(words) and not again))
 
 
 def _column(path: Path, names: list[str], wanted: str) -> str:

@@ -10,8 +10,8 @@ from typing import Any
 from cljax.checks import InputError
 from cljax.experiment import disk
 from cljax.experiment.request import RunFailed
-from cljax.scalars import Row
 
+Row = dict[str, float]
 Callback = Callable[[dict[str, Any]], None]
 
 
@@ -24,14 +24,14 @@ class Logs:
 
     def rewind(self, run: str, steps: int, tests: int) -> None:
         """Drops what a run logged after its checkpoint, which held so many steps and tests."""
-        kept = []
-        for row in read(self._path(run)):
+        path, kept = path_of(self._folder, run), []
+        for row in read(path):
             is_test = "loss" not in row
             tests -= is_test
             if row["step"] <= steps and not (is_test and tests < 0):
                 kept.append(row)
-        self._path(run).parent.mkdir(exist_ok=True)
-        disk.write_bytes(self._path(run), _lines(kept))
+        path.parent.mkdir(exist_ok=True)
+        disk.write_bytes(path, _lines(kept))
         if self._tensorboard:
             import tensorboardX
 
@@ -39,12 +39,13 @@ class Logs:
             self._writers[run] = tensorboardX.SummaryWriter(place, purge_step=steps + 1)
 
     def write(self, run: str, rows: Sequence[Row]) -> None:
+        path = path_of(self._folder, run)
         try:
-            with self._path(run).open("ab") as file:
+            with path.open("ab") as file:
                 file.write(_lines(rows))
         except OSError as error:
             raise RunFailed(
-                f"cannot write {self._path(run)} ({error.strerror}): free space, then --resume"
+                f"cannot write {path} ({error.strerror}): free space, then --resume"
             ) from error
         for row in rows:
             if run in self._writers:
@@ -57,8 +58,9 @@ class Logs:
         while self._writers:
             self._writers.popitem()[1].close()
 
-    def _path(self, run: str) -> Path:
-        return self._folder / "scalars" / f"{run}.jsonl"
+
+def path_of(folder: Path, run: str) -> Path:
+    return folder / "scalars" / f"{run}.jsonl"
 
 
 def read(path: Path) -> list[Row]:

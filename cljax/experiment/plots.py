@@ -28,6 +28,17 @@ def scores_of(results: dict[str, Any]) -> tuple[np.ndarray, str]:
     return 100 * np.array(results["accuracy"], float), "accuracy (%)"
 
 
+def band(
+    axes: Any, x: np.ndarray, values: np.ndarray, colour: Any, label: str = "", line: str = "-"
+) -> None:
+    """The mean of `values` [seed, x], with a band of one standard deviation."""
+    mean = values.mean(0)
+    axes.plot(x, mean, line, color=colour, label=as_text(label), markersize=4)
+    if len(values) > 1:
+        std = values.std(0, ddof=1)
+        axes.fill_between(x, mean - std, mean + std, color=colour, alpha=0.15, linewidth=0)
+
+
 def accuracy_by_domain(results: dict[str, Any]) -> Figure:
     """Each domain's accuracy through the stages, with a band of one standard deviation."""
     (accuracy, unit), names = scores_of(results), results["domains"]
@@ -37,12 +48,9 @@ def accuracy_by_domain(results: dict[str, Any]) -> Figure:
     for index, name in enumerate(names):
         values, colour = accuracy[:, :, index], colours(index % colours.N)
         trained = [s + 1 for s, stage in enumerate(results["stage_domains"]) if name in stage]
-        mean, label = values.mean(0), name if trained else f"{name} (held out)"
-        axes.plot(rows, mean, "-" if trained else "--", color=colour, label=as_text(label))
-        axes.plot(trained, mean[trained], "o", color=colour)
-        if len(values) > 1:
-            std = values.std(0, ddof=1)
-            axes.fill_between(rows, mean - std, mean + std, color=colour, alpha=0.15, linewidth=0)
+        label, line = (name, "-") if trained else (f"{name} (held out)", "--")
+        band(axes, rows, values, colour, label, line)
+        axes.plot(trained, values.mean(0)[trained], "o", color=colour)
     axes.set(
         title=as_text(f"{results['method']} on {results['benchmark']}"),
         xlabel="stages finished (a dot marks training on that domain)",

@@ -42,6 +42,15 @@ SMOKE: dict[str, Values] = {
 # Kim and Saad publish no settings for their baselines. Their ER adds two means.
 _KIM_SAAD = {"held_out": "150", "batch_size": 512, "memory_size": 10_000, "means": "two"}
 
+# Chosen on validation images of the training angles.
+_PLUS_SHUFFLED = {
+    "learning_rate": 0.02,
+    "replay_size": 256,
+    "label_weight": 0.1,
+    "logit_weight": 0.01,
+}
+_PLUS_TWENTY = {"replay_size": 32, "logit_weight": 1.0, "rho": 0.0, "average_decay": 0.9997}
+
 # From Buzzega et al. (2020), for a memory of 500. They give none for joint, quantile, er-ace and
 # cls-er: `cljax.reproduce standard-mnist` tunes the rates of those that it runs.
 _DOMAIN_SHIFT = {"batch_size": 128, "replay_size": 128, "memory_size": 500, "learning_rate": 0.2}
@@ -52,6 +61,7 @@ _ROTATED: dict[str, Values] = {
     "gss": {"comparisons": 128},
     "hal": {"learning_rate": 0.1, "feature_decay": 0.5, "feature_weight": 0.1},
     "derpp": {"label_weight": 1.0},
+    "quantile-plus": _PLUS_TWENTY,
 }
 _PERMUTED: dict[str, Values] = {
     "ewc": {"learning_rate": 0.1, "strength": 0.7},
@@ -144,7 +154,6 @@ OWN = {
         summary="your data, in batches",
         datasets=(),
         defaults=_FITTED | {"optimizer": "adam", "learning_rate": 1e-3, "batch_size": 32},
-        methods={"quantile-plus": {"learning_rate": 0.005}},
     ),
     "episodic": Benchmark(
         family="episodic",
@@ -169,6 +178,7 @@ BENCHMARKS = {
         datasets=("mnist",),
         scenario="angles",
         defaults=_KIM_SAAD | {"order": "shuffled"},
+        methods={"quantile-plus": _PLUS_SHUFFLED},
     ),
     "rotated-mnist-sequential": Benchmark(
         family="stream",

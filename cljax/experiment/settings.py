@@ -102,7 +102,7 @@ def resolve(
             raise InputError(f"--sweep takes a method's float settings, and {flag(name)} is not")
         if name in given:
             raise InputError(f"{flag(name)} is both set and swept: drop one")
-    layers = preset.defaults | preset.methods.get(method, {})
+    layers = preset.defaults | method_named(method).suggested | preset.methods.get(method, {})
     layers |= (SMOKE[family] if budget == "smoke" else {}) | preset.budgets.get(budget, {})
     layers |= method_named(method).variant
     values = {name: (layers | given).get(name, setting.default) for name, setting in table.items()}

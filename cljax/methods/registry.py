@@ -28,6 +28,7 @@ class Method:
         feed: "stage" trains on each stage in turn; "cumulative" on all so far; "pooled" on all of
             them shuffled together.
         variant: Settings that define it, and so outrank every preset. A flag still changes them.
+        suggested: Settings that outrank a benchmark's defaults, but not its preset for the method.
     """
 
     family: Literal["stream", "episodic"]
@@ -35,6 +36,7 @@ class Method:
     summary: str
     feed: Literal["stage", "cumulative", "pooled"] = "stage"
     variant: dict[str, Any] = field(default_factory=dict)
+    suggested: dict[str, Any] = field(default_factory=dict)
 
     def load(self) -> Callable[..., Any]:
         module, function = self.factory.split(":")
@@ -111,7 +113,7 @@ METHODS = {
         "stream",
         "quantile_plus:quantile_plus",
         "cljax's own: replay, a risk measure, Muon and weight averaging",
-        variant={"optimizer": "muon"},
+        suggested={"optimizer": "muon", "learning_rate": 0.01},
     ),
     "sgd": Method("stream", "sgd:sgd", "plain training: the lower reference"),
     "joint": Method("stream", "sgd:sgd", "all stages at once: the upper reference", "pooled"),

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import scipy.stats
 
 from cljax.experiment.console import percent
+from cljax.reporting.comparison import interval
 from cljax.reproduction import published_quantile as published
 from cljax.reproduction.store import Entry
 
@@ -45,8 +45,5 @@ def paired(first: np.ndarray, second: np.ndarray) -> str:
     differences = 100 * (first[:count] - second[:count])
     if np.isnan(differences).any() or count < 2:
         return "n/a"
-    mean, half = (
-        differences.mean(),
-        scipy.stats.t.ppf(0.975, count - 1) * scipy.stats.sem(differences),
-    )
+    mean, half = interval(differences)
     return f"{mean:+.2f} [{mean - half:+.2f}, {mean + half:+.2f}]"

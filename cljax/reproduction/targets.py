@@ -69,6 +69,43 @@ _BY_SIZE = {
 }
 _REVERSED = "vgg_flowers,mini_imagenet,cifar_fs,omniglot"
 
+_ROUTED = _episodic("routed", 330, 3, scale=(3.0, 5.0))
+_SWITCHING = {
+    job.method: replace(_like(job), benchmark="four-domains-switching")
+    for job in (_ROUTED, _FOUR["osaka"], _FOUR["dpmm"], _FOUR["maml"])
+}
+
+
+def _plus(benchmark: str, seeds: int) -> dict[tuple[str, str], Job]:
+    """`quantile-plus`, each of its parts changed in turn, and ER with its optimiser and average."""
+    own = Job("quantile-plus", benchmark, 10, 5 if benchmark == "rotated-mnist" else 40)
+    values = own.config("cpu").settings
+    shared = {name: values[name] for name in ("optimizer", "average_decay", "replay_size")}
+    rates = {"muon": (0.005, 0.01, 0.02, 0.04), "sgd": (0.05, 0.1, 0.2, 0.4)}
+
+    def changed(tune: str = "", method: str = own.method, **given: Any) -> Job:
+        grid = (("learning_rate", rates[tune]),) if tune else ()
+        return replace(own, method=method, seeds=seeds, given=tuple(given.items()), grid=grid)
+
+    rows = {
+        "`quantile-plus`": own,
+        "`er`, with the same optimiser, average and draw": changed(
+            "muon", "er", means="two", **shared
+        ),
+        "SGD for Muon": changed("sgd", optimizer="sgd"),
+        "No weight average": changed(average_decay=0.0),
+        "No logit replay": changed(logit_weight=0.0),
+    }
+    if values["rho"]:
+        rows["No risk measure"] = changed(rho=0.0)
+        rows["A Gaussian quantile for CVaR"] = changed(estimator="gaussian")
+        rows["A KDE quantile for CVaR"] = changed(estimator="kde")
+    else:
+        rows["With CVaR over examples"] = changed(rho=0.5)
+    rows["CVaR over environments"] = changed(rho=0.5, risks="environment")
+    return {(benchmark, name): job for name, job in rows.items()}
+
+
 TARGETS = {
     "quantile-table-1": Target(
         "seven methods by four held-out angles",
@@ -122,4 +159,16 @@ TARGETS = {
         {name: _like(_FOUR[name], domains=_REVERSED) for name in ("maml", "vcbml")},
     ),
     "vcbml-uncertainty": Target("likelihood, calibration, and what tuning chose", _FOUR),
+    "routed": Target(
+        "cljax's own mixture, beside the best of the others",
+        {
+            "routed": _ROUTED,
+            **{name: _FOUR[name] for name in ("dpmm", "vcbml", "protonet", "maml")},
+        },
+    ),
+    "routed-switching": Target("online accuracy as the four data sets switch", _SWITCHING),
+    "quantile-plus": Target(
+        "cljax's own stream learner, and which part earns what",
+        _plus("rotated-mnist", 10) | _plus("rotated-mnist-20", 3),
+    ),
 }

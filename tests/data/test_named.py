@@ -60,7 +60,7 @@ def test_a_damaged_idx_file_is_named(tmp_path, encode, message):
     write_mnist(tmp_path, encode=encode)
     with pytest.raises(InputError, match=message) as error:
         data.load("mnist", tmp_path)
-    assert "train-images" in str(error.value)
+    assert "-images-idx3" in str(error.value)
 
 
 @pytest.mark.parametrize(

@@ -156,7 +156,7 @@ def test_test_episodes_are_the_same_for_any_seed_order_and_meta_batch():
         (lambda: data.split(TOY, count=5), "too few"),
         (lambda: data.dataset([[1.0], [np.nan]], [0, 1], ["train"] * 2), "row 1 .* not finite"),
         (lambda: data.dataset([[1.0]], [0, 1], ["train"]), "shapes"),
-        (lambda: data.dataset([[1.0]], [0], ["training"]), "row 0 .* split"),
+        (lambda: data.dataset([[1.0]], [0], ["tarin"]), "row 0 .* split"),
     ],
 )
 def test_bad_input_is_named(make, message):

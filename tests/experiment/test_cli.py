@@ -40,10 +40,10 @@ QUICK = ("--budget", "smoke", "--examples", 200)
         ("--method er --held-out 151", "not a domain to hold out"),
         ("--method maml --domains glyphs,mnist", "'mnist' is not a data set"),
         ("--method maml --shots 19", "has 20 train examples"),
-        ("--method er --benchmark split-mnist", "pass --data-dir"),
+        ("--method er --benchmark split-mnist", "cannot be downloaded"),
         (
             "--method er --benchmark split-mnist --data-dir nowhere",
-            "train-images-idx3-ubyte.gz is missing",
+            "ubyte.gz is missing",
         ),
         ("--method er --devices 99", "more than the 4"),
         ("--method er --checkpoint-seconds 0", "--checkpoint-seconds must be"),
@@ -97,7 +97,7 @@ def test_the_results_file_and_plot(tmp_path, capsys, monkeypatch):
     )
     output, out = capsys.readouterr().out, tmp_path / "a [b]/é %20#?*"
     assert all(
-        text in output for text in ("alpha=0.9999", "150° (held out)", "--data-dir", "a [b]")
+        text in output for text in ("alpha=0.9999", "150° (held out)", "--data PATH", "a [b]")
     )
     found = json.loads((out / "results.json").read_text("utf-8"), parse_constant=pytest.fail)
     accuracy = np.array(found["accuracy"])

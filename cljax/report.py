@@ -1,0 +1,10 @@
+"""`python -m cljax.report`: compares finished runs."""
+
+import sys
+
+from cljax.reporting.cli import main
+
+__all__ = ["main"]
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""`cljax.report`: tables, figures and a page that compare finished runs."""

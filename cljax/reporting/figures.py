@@ -1,0 +1,172 @@
+"""A report's figures. Each docstring is its caption; one that no run has data for gives None."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from matplotlib.ticker import MaxNLocator
+
+from cljax.experiment.plots import as_text, band, scores_of
+from cljax.reporting.runs import Finished
+
+Runs = Sequence[Finished]
+
+_POINTS = 100
+
+
+def accuracy_matrix(runs: Runs) -> Figure:
+    """Each domain's test result after each stage, over seeds. A box marks training on it."""
+    means = [scores_of(run.results)[0].mean(0) for run in runs]
+    limits = {"vmin": min(map(np.nanmin, means)), "vmax": max(map(np.nanmax, means))}
+    figure, panels = _panels(len(runs), 4.0, 3.8, columns=3)
+    for run, mean, axes in zip(runs, means, panels, strict=True):
+        image = axes.imshow(mean, aspect="auto", **limits)
+        names = [as_text(name) for name in run.results["domains"]]
+        axes.set_xticks(range(len(names)), names, rotation=45, ha="right", fontsize="x-small")
+        axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.set(title=as_text(run.name), ylabel="stages finished")
+        for stage, domain in np.argwhere(run.trained):
+            corner = domain - 0.5, stage + 0.5
+            axes.add_patch(Rectangle(corner, 1, 1, fill=False, color="tomato"))
+        for (row, column), value in np.ndenumerate(mean) if max(mean.shape) <= 8 else ():
+            colour = "black" if image.norm(value) > 0.6 else "white"
+            axes.text(column, row, f"{value:.3g}", ha="center", va="center", size=7, color=colour)
+    figure.colorbar(image, ax=panels, label=scores_of(runs[0].results)[1])
+    return figure
+
+
+def learning_curves(runs: Runs) -> Figure:
+    """The mean over all domains, and each method's own loss. Bands are one standard deviation."""
+    figure, (tests, losses) = _panels(2, 4.8, 3.6)
+    for index, run in enumerate(runs):
+        scores, unit = scores_of(run.results)
+        band(tests, np.arange(scores.shape[1]), scores.mean(2), _colour(index), run.name, "o-")
+        logged = [run.steps(seed) for seed in run.results["seeds"]]
+        if length := min(map(len, logged)):
+            steps, *values = _binned(
+                [_column(logged[0], "step"), *(_column(s, "loss") for s in logged)], length
+            )
+            band(losses, steps, np.array(values), _colour(index))
+    tests.set(xlabel="stages finished", ylabel=unit)
+    tests.xaxis.set_major_locator(MaxNLocator(integer=True))
+    losses.set(xlabel="step", ylabel="training loss")
+    return _with_legend(figure)
+
+
+def forgetting(runs: Runs) -> Figure | None:
+    """How far the earlier stages' domains have fallen from their best."""
+    figure, (axes,) = _panels(1, 6.4, 3.6)
+    for index, run in enumerate(runs):
+        scores, unit = scores_of(run.results)
+        scores = scores[:, 1:] * (-1 if run.results.get("score_direction") == "lower" else 1)
+        seen = run.trained.cumsum(0) > 0
+        peaks = np.maximum.accumulate(np.where(seen, scores, -np.inf), axis=1)
+        if len(seen) > 1:
+            falls = np.mean(peaks[:, :-1] - scores[:, 1:], axis=2, where=seen[:-1])
+            band(axes, np.arange(2, len(seen) + 1), falls, _colour(index), run.name, "o-")
+    axes.set(xlabel="stages finished", ylabel=f"fall in {unit}")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return _with_legend(figure) if axes.lines else None
+
+
+def risks(runs: Runs) -> Figure | None:
+    """The final test losses of single examples, over all domains and seeds."""
+    figure, (shares, tails) = _panels(2, 4.8, 3.6)
+    for index, run in enumerate(runs):
+        if "risk_counts" in run.results:
+            counts, edges = (
+                np.sum(run.results["risk_counts"], (0, 1)),
+                np.array(run.results["risk_edges"]),
+            )
+            share, ratio = 100 * counts / counts.sum(), edges[1] / edges[0]
+            outer = [edges[0] / ratio, *edges, edges[-1] * ratio]
+            shares.stairs(
+                share, outer, color=_colour(index), label=as_text(run.name), linewidth=1.5
+            )
+            above = share[::-1].cumsum()[::-1][1:]
+            tails.plot(edges[above > 0], above[above > 0], color=_colour(index))
+    shares.set(xscale="log", xlabel="loss (nats); the outer bins are open", ylabel="examples (%)")
+    if not tails.lines:
+        return None
+    tails.set(xscale="log", yscale="log", xlabel="loss (nats)", ylabel="examples above it (%)")
+    return _with_legend(figure)
+
+
+def responsibilities(runs: Runs) -> Figure | None:
+    """Each component's share of the training episodes, in the first seed. Lines part the stages."""
+    logged = [
+        (run, run.steps(run.results["seeds"][0])) for run in runs if "components" in run.results
+    ]
+    logged = [(run, rows) for run, rows in logged if rows and "responsibilities/0" in rows[0]]
+    if not logged:
+        return None
+    figure, panels = _panels(len(logged), 9.0, 2.4, columns=1)
+    for (run, rows), axes in zip(logged, panels, strict=True):
+        names = [name for name in rows[0] if name.startswith("responsibilities/")]
+        steps, *shares = _binned(
+            [_column(rows, n) for n in ("step", *names)], len(rows), 3 * _POINTS
+        )
+        labels = [
+            f"component {k + 1}" if share.any() else "_closed" for k, share in enumerate(shares)
+        ]
+        axes.stackplot(steps, shares, labels=labels, step="mid", colors=[*map(_colour, range(20))])
+        for boundary in np.flatnonzero(np.diff(_column(rows, "stage"))):
+            axes.axvline(rows[boundary]["step"] + 0.5, color="black", linewidth=0.8)
+        axes.set(title=as_text(run.name), xlabel="step", ylabel="share", ylim=(0, 1))
+        axes.margins(x=0)
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+    return figure
+
+
+def calibration(runs: Runs) -> Figure | None:
+    """Accuracy against confidence in the final test. Bins with under ten examples are left out."""
+    figure, (axes,) = _panels(1, 6.0, 4.2)
+    for index, run in enumerate(runs):
+        if "calibration_bins" in run.results:
+            bins = np.sum(run.results["calibration_bins"], (0, 1))
+            count, confidence, right = bins[bins[:, 0] >= 10].T
+            style = {"color": _colour(index), "label": as_text(run.name), "markersize": 4}
+            axes.plot(100 * confidence / count, 100 * right / count, "o-", **style)
+    if not axes.lines:
+        return None
+    axes.plot([0, 100], [0, 100], ":", color="grey")
+    axes.set(xlabel="confidence (%)", ylabel="accuracy (%)")
+    return _with_legend(figure)
+
+
+FIGURES: dict[str, Callable[[Runs], Figure | None]] = {
+    draw.__name__.replace("_", "-"): draw
+    for draw in (accuracy_matrix, learning_curves, forgetting, risks, responsibilities, calibration)
+}
+
+
+def _panels(count: int, width: float, height: float, columns: int = 2) -> tuple[Figure, list[Any]]:
+    columns, rows = min(columns, count), -(-count // columns)
+    figure = Figure(figsize=(width * columns + 1, height * rows), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+
+
+def _with_legend(figure: Figure) -> Figure:
+    for axes in figure.axes:
+        axes.grid(alpha=0.3)
+    figure.legend(loc="outside right upper", frameon=False, fontsize="small")
+    return figure
+
+
+def _colour(index: int) -> Any:
+    return matplotlib.colormaps["tab20"](2 * index % 20 + index // 10 % 2)
+
+
+def _column(rows: Sequence[dict[str, float]], name: str) -> np.ndarray:
+    return np.array([row.get(name) for row in rows], float)
+
+
+def _binned(columns: Sequence[np.ndarray], length: int, points: int = _POINTS) -> list[np.ndarray]:
+    """Each column's means over at most `points` equal runs of its first `length` rows."""
+    return [
+        np.array([p.mean() for p in np.array_split(c[:length], min(points, length))])
+        for c in columns
+    ]
