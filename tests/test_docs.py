@@ -2,11 +2,15 @@ import doctest
 import importlib
 import pkgutil
 import re
+import shutil
+import sys
+from unittest import mock
 
 import pytest
 
 import cljax
 from docs import generate
+from tests.data.test_named import write_mnist
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -20,10 +24,21 @@ def test_docstring_examples():
 
 
 @every_page
-def test_a_pages_examples_run_its_links_lead_somewhere_and_its_tables_are_current(page):
+def test_a_pages_examples_run_and_its_links_and_tables_are_current(page, tmp_path, monkeypatch):
+    """A block that starts with a file's name is saved. Small data stand in for downloads."""
+    write_mnist(tmp_path / "mnist")
+    shutil.unpack_archive(ROOT / "tests/data/tfds.zip", tmp_path)
+    monkeypatch.setenv("CLJAX_DATA", str(tmp_path))
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "array_record"))
+    monkeypatch.setitem(sys.modules, "wandb", mock.MagicMock())
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)
     text, names = page.read_text("utf-8"), {}
     for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(code, names)
+        if file := re.match(r"# (\w+\.py)\n", code):
+            (tmp_path / file[1]).write_text(code, "utf-8")
+        else:
+            exec(code, names)
     for link in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / link).exists()
     assert generate.filled(text) == text, "run `python -m docs.generate`"

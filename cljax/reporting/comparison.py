@@ -17,7 +17,8 @@ _DATA = (
     "shots", "test_episodes", "test_queries", "switch_every",
 )  # fmt: skip
 _BUDGET = (
-    "budget", "epochs", "episodes", "queries", "memory_size", "model", "network", "width", "augment",
+    "budget", "epochs", "episodes", "queries", "memory_size", "model", "network", "width",
+    "augment",
 )  # fmt: skip
 
 Interval = tuple[float, float]

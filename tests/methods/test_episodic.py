@@ -15,15 +15,7 @@ from cljax.experiment import assembly, recipes, settings
 from cljax.layout import Layout
 from cljax.loop import Group
 from cljax.methods.registry import METHODS
-from tests.helpers import (
-    KEY,
-    LINEAR,
-    SMALL,
-    episodes,
-    losses_of,
-    numerical_gradient,
-    stacked,
-)
+from tests.helpers import KEY, LINEAR, SMALL, episodes, losses_of, numerical_gradient, stacked
 from tests.methods.episodic_helpers import SIZES, A, B, adapted, continual
 
 EPISODES = episodes(0, 3)

@@ -15,15 +15,7 @@ import scipy.stats
 
 import cljax
 from cljax import trees
-from tests.helpers import (
-    KEY,
-    LINEAR,
-    batch,
-    gradients_of,
-    losses_of,
-    numerical_gradient,
-    stacked,
-)
+from tests.helpers import KEY, LINEAR, batch, gradients_of, losses_of, numerical_gradient, stacked
 
 RATE = 0.1
 OLD, NEW = batch(0, 6), batch(1, 6)

@@ -11,15 +11,7 @@ from cljax.checks import Count, InputError, Natural, Positive, checked
 from cljax.losses import cross_entropy
 from cljax.methods.episodic import parts
 from cljax.methods.episodic.features import body_of, learner_from
-from cljax.types import (
-    Array,
-    Batch,
-    Key,
-    Learner,
-    Loss,
-    Model,
-    Tree,
-)
+from cljax.types import Array, Batch, Key, Learner, Loss, Model, Tree
 
 
 @checked

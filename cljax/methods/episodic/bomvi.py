@@ -13,18 +13,7 @@ from cljax.losses import cross_entropy
 from cljax.methods.common import descend
 from cljax.methods.episodic import parts
 from cljax.methods.episodic.point import InnerLoop
-from cljax.types import (
-    Array,
-    Batch,
-    Episode,
-    Info,
-    Key,
-    Learner,
-    Loss,
-    Model,
-    Prediction,
-    State,
-)
+from cljax.types import Array, Batch, Episode, Info, Key, Learner, Loss, Model, Prediction, State
 
 
 @checked

@@ -11,15 +11,7 @@ from cljax.checks import Count, Natural, Positive, checked
 from cljax.losses import cross_entropy
 from cljax.methods.episodic import parts
 from cljax.methods.episodic.maml import maml
-from cljax.types import (
-    Episode,
-    Info,
-    Key,
-    Learner,
-    Loss,
-    Model,
-    State,
-)
+from cljax.types import Episode, Info, Key, Learner, Loss, Model, State
 
 
 @checked

@@ -11,18 +11,7 @@ from cljax.checks import Count, Natural, Positive, Real, checked
 from cljax.losses import cross_entropy
 from cljax.methods.episodic import parts
 from cljax.methods.episodic.point import InnerLoop
-from cljax.types import (
-    Array,
-    Episode,
-    Info,
-    Key,
-    Learner,
-    Loss,
-    Model,
-    State,
-    Tree,
-    record,
-)
+from cljax.types import Array, Episode, Info, Key, Learner, Loss, Model, State, Tree, record
 
 
 @record

@@ -11,14 +11,7 @@ from cljax.checks import Natural, Positive, checked
 from cljax.losses import FLOOR, cross_entropy
 from cljax.methods.episodic import parts
 from cljax.methods.episodic.features import body_of, learner_from, ways_of
-from cljax.types import (
-    Array,
-    Batch,
-    Key,
-    Learner,
-    Model,
-    Tree,
-)
+from cljax.types import Array, Batch, Key, Learner, Model, Tree
 
 
 @checked
