@@ -19,6 +19,7 @@ every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 def test_docstring_examples():
     modules = (module.name for module in pkgutil.walk_packages(cljax.__path__, "cljax."))
+    modules = (name for name in modules if name != "cljax.networks.nnx")  # It may not import.
     outcomes = [doctest.testmod(importlib.import_module(name)) for name in modules]
     assert sum(o.attempted for o in outcomes) > 10 and not any(o.failed for o in outcomes)
 
@@ -35,6 +36,8 @@ def test_a_pages_examples_run_and_its_links_and_tables_are_current(page, tmp_pat
     monkeypatch.chdir(tmp_path)
     text, names = page.read_text("utf-8"), {}
     for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        if "import nnx" in code:
+            pytest.importorskip("flax.nnx", exc_type=ImportError)
         if file := re.match(r"# (\w+\.py)\n", code):
             (tmp_path / file[1]).write_text(code, "utf-8")
         else:

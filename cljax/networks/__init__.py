@@ -1,10 +1,9 @@
 """Networks as `Model`s, and the adapters that make one from a Flax module."""
 
-from cljax.networks.adapters import as_model
+from cljax.networks.adapters import as_model, from_nnx
 from cljax.networks.augmentation import crop_and_flip, with_augmentation
 from cljax.networks.few_shot import conv4
 from cljax.networks.linen import from_linen
-from cljax.networks.nnx import from_nnx
 from cljax.networks.standard import mlp, resnet12, resnet18
 
 __all__ = [

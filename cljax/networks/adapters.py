@@ -1,12 +1,12 @@
 """Makes a `Model` from whatever a user has."""
 
+from types import ModuleType
 from typing import Any
 
 import flax.linen as nn
 
 from cljax.checks import InputError
 from cljax.networks.linen import from_linen, last_dense
-from cljax.networks.nnx import from_nnx, last_linear
 from cljax.types import Array, Model
 
 
@@ -22,4 +22,23 @@ def as_model(network: Any, example: Array) -> Model:
         return from_linen(network, head=last_dense(network, example))
     if not callable(network):
         raise InputError(f"a network is a Flax module or a cljax.Model, not {network!r:.60}")
-    return from_nnx(network, head=last_linear(network, example))
+    return from_nnx(network, head=_nnx().last_linear(network, example))
+
+
+def from_nnx(source: Any, *, head: tuple[Any, ...] | None = None) -> Model:
+    """Adapts a module, or a function from `nnx.Rngs` to one, as `from_linen` does.
+
+    A function gives each seed its own initial weights. A module always starts from those that it
+    has, such as pretrained ones, and is never changed.
+
+    Args:
+        head: The path of the last layer, such as ("layers", 2). It gives the model `features`.
+    """
+    return _nnx().adapt(source, head)
+
+
+def _nnx() -> ModuleType:
+    """Imported late: NNX uses JAX's internals, so a new JAX can break it while Linen works."""
+    from cljax.networks import nnx
+
+    return nnx

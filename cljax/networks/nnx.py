@@ -19,15 +19,7 @@ Path = tuple[Any, ...]
 Calls = dict[Path, tuple[Array, Array]]
 
 
-def from_nnx(source: Source, *, head: Path | None = None) -> Model:
-    """Adapts a module, or a function from `nnx.Rngs` to one, as `from_linen` does.
-
-    A function gives each seed its own initial weights. A module always starts from those that it
-    has, such as pretrained ones, and is never changed.
-
-    Args:
-        head: The path of the last layer, such as ("layers", 2). It gives the model `features`.
-    """
+def adapt(source: Source, head: Path | None = None) -> Model:
     run = _runner(source)
 
     def init(key: Key, x: Array) -> tuple[Tree, Tree]:
@@ -53,7 +45,7 @@ def last_linear(source: Source, x: Array) -> Path | None:
     found: list[Path] = []
 
     def trace(key: Key, x: Array) -> None:
-        outputs, _, calls = _runner(source)(key, *from_nnx(source).init(key, x), x, mode=EVALUATE)
+        outputs, _, calls = _runner(source)(key, *adapt(source).init(key, x), x, mode=EVALUATE)
         found.extend(path for path, (_, given) in calls.items() if given is outputs)
 
     jax.eval_shape(trace, jax.random.key(0), x)

@@ -15,10 +15,10 @@ from tests.helpers import results, saved, train
 
 PLUGINS = '''
 import cljax, optax
-from flax import nnx
 from dataclasses import replace
 
 def network(outputs, input_shape, rngs):
+    from flax import nnx
     return nnx.Sequential(
         nnx.Linear(input_shape[0], 8, rngs=rngs), nnx.BatchNorm(8, rngs=rngs), nnx.relu,
         nnx.Dropout(0.1, rngs=rngs), nnx.Linear(8, outputs, rngs=rngs),
@@ -114,6 +114,7 @@ def test_a_finished_run_predicts_without_its_data_and_learns_a_new_class(tabular
 
 
 def test_an_own_method_and_model_resume_and_open_only_when_trusted(home, tmp_path):
+    pytest.importorskip("flax.nnx", exc_type=ImportError)
     flags = ("--method", f"{home}/mine.py:shrunk", "--model", f"{home}/mine.py:network")
     flags += ("--data", home / "one.csv", "--shrink", 0.01, "--epochs", 6, "--online")
     assert train(tmp_path / "a", *flags) == 0 and stopped(tmp_path / "b", *flags) == 1
