@@ -7,7 +7,7 @@ import time
 import chex
 import pytest
 
-from cljax.data import named
+from cljax.data import generated
 from cljax.experiment import assembly, checkpoints, disk, execution, folder, plots
 from cljax.experiment.console import Console
 from cljax.methods.registry import METHODS
@@ -156,7 +156,7 @@ def test_a_finished_run_is_left_as_it_is(unbroken, capsys, flags, status, messag
 
 
 def test_other_data_are_refused(unbroken, capsys, monkeypatch):
-    monkeypatch.setitem(named._GENERATED, "digits", lambda: toy_images(name="digits"))
+    monkeypatch.setattr(generated, "digits", lambda: toy_images(name="digits"))
     monkeypatch.setattr(assembly, "_dataset", assembly._dataset.__wrapped__)
     assert train(unbroken, *ER, "--resume") == 2
     assert "the data in digits have changed" in capsys.readouterr().err

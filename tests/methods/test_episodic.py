@@ -145,7 +145,14 @@ def test_predictions_cannot_depend_on_query_labels():
     state, recipe = two_open(learner), jax.tree_util.Partial(lambda: learner)
     zero = jnp.int32(0)
     context = programs.Context(
-        recipe=recipe, views=None, seed=zero, index=zero, start=zero, episode_devices=1
+        recipe=recipe,
+        views=None,
+        seed=zero,
+        index=zero,
+        start=zero,
+        episode_devices=1,
+        score=None,
+        online=False,
     )
     plans = data.episode_stream([A], episodes=1, **SIZES).tests[0].plan(0, 2)
     test = jax.jit(programs.test)

@@ -127,7 +127,8 @@ def test_features_are_the_heads_input_and_bytes_are_scaled():
 
 
 def test_a_users_conv_is_native_everywhere_but_on_a_cpu():
-    model, x = networks.from_linen(nn.Conv(4, (3, 3))), noise(1, 5, 5, 2)
+    module = nn.Sequential([nn.Conv(4, (3, 3)), lambda x: x.mean((1, 2))])
+    model, x = networks.from_linen(module), noise(1, 5, 5, 2)
     forward = jax.jit(lambda p: model.apply(KEY, p, {}, x, mode=TRAIN)[0])
     for platform, native in (("cpu", False), ("cuda", True), ("tpu", True)):
         text = jax.export.export(forward, platforms=[platform])(model.init(KEY, x)[0]).mlir_module()
