@@ -62,7 +62,8 @@ def test_the_table_equals_scipys_paired_test_and_names_stay_text(home, tmp_path,
     assert len(sources) == 5 and all(source.startswith("data:image/png") for source in sources)
     for path in tmp_path.glob("*.png"):
         assert np.asarray(Image.open(path)).std() > 10
-        assert path.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
+        pdf = path.with_suffix(".pdf").read_bytes()
+        assert pdf.startswith(b"%PDF") and b"/Type3" not in pdf and b"/FontFile2" in pdf
 
 
 def test_latex_and_markdown_escape_their_own_signs():

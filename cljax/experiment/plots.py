@@ -1,4 +1,4 @@
-"""The plot that a run leaves in its folder."""
+"""The plot that a run leaves in its folder, and what other figures share with it."""
 
 import io
 from typing import Any
@@ -12,6 +12,13 @@ from matplotlib.ticker import MaxNLocator
 def png(figure: Figure) -> bytes:
     content = io.BytesIO()
     figure.savefig(content, format="png", dpi=120)
+    return content.getvalue()
+
+
+def pdf(figure: Figure) -> bytes:
+    content = io.BytesIO()
+    with matplotlib.rc_context({"pdf.fonttype": 42}):  # Many venues refuse the default, Type 3.
+        figure.savefig(content, format="pdf")
     return content.getvalue()
 
 

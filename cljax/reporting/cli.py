@@ -1,6 +1,5 @@
 """The command line of `cljax.report`."""
 
-import io
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -32,6 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _report(paths: Sequence[str], names: Sequence[str] | None, out: Path) -> None:
+    from cljax.experiment import plots
     from cljax.reporting import comparison, figures, page, runs, writers
 
     loaded = runs.load(paths, names)
@@ -44,10 +44,7 @@ def _report(paths: Sequence[str], names: Sequence[str] | None, out: Path) -> Non
     pictures = {}
     for name, draw in figures.FIGURES.items():
         if (figure := draw(loaded)) is not None:
-            for form in ("png", "pdf"):
-                content = io.BytesIO()
-                figure.savefig(content, format=form, dpi=130)
-                files[f"{name}.{form}"] = content.getvalue()
+            files |= {f"{name}.png": plots.png(figure), f"{name}.pdf": plots.pdf(figure)}
             pictures[name] = draw.__doc__ or "", files[f"{name}.png"]
     files["report.html"] = page.page(loaded, table, warnings, pictures).encode()
     _write(out, files, [f"{name}.{form}" for name in figures.FIGURES for form in ("png", "pdf")])

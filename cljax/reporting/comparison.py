@@ -41,7 +41,7 @@ class Table:
 
     @property
     def caption(self) -> str:
-        unit = "Percent" if self.runs[0].measure == "accuracy" else f"In {self.runs[0].measure}"
+        unit = "In percent" if self.runs[0].measure == "accuracy" else f"In {self.runs[0].measure}"
         paired = f" Differences are from {self.runs[0].name}, paired by seed." * (
             len(self.runs) > 1
         )

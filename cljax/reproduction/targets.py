@@ -163,6 +163,7 @@ TARGETS = {
         "cljax's own mixture, beside the best of the others",
         {
             "routed": _ROUTED,
+            "routed --components 1": _like(_ROUTED, components=1),
             **{name: _FOUR[name] for name in ("dpmm", "vcbml", "protonet", "maml")},
         },
     ),
