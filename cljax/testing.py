@@ -9,6 +9,7 @@ from typing import Any, Literal
 import chex
 import flax.linen as nn
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
 import optax
