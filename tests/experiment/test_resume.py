@@ -71,7 +71,7 @@ from cljax.experiment import assembly, cli, plots
 from tests.helpers import fixed_data
 assembly._dataset, plots.png = fixed_data, lambda figure: b""
 assert not any(cli.main(command) for command in {commands})
-assert not {"tensorflow", "flax.nnx"} & set(sys.modules)
+assert "tensorflow" not in sys.modules and "flax.nnx" not in sys.modules
 """
     finish(start("-c", script, module=None, devices=4))
     for method in methods:
