@@ -67,7 +67,7 @@ class Checkpoints:
             cause = getattr(error, "strerror", None) or str(error)[:200]
             raise RunFailed(
                 f"cannot save a checkpoint in {self._folder} ({cause}); the last good one is "
-                "intact: free some space, then add --resume"
+                "intact: remove the cause, then add --resume"
             ) from error
 
     def newest(self, name: str) -> tuple[dict[str, Any], Arrays] | None:

@@ -167,6 +167,7 @@ def test_real_mnist_benchmarks_learn(data_dir, tmp_path, benchmark):
     assert results(tmp_path)["metrics"]["average_accuracy"]["mean"] > 0.4
 
 
+@pytest.mark.slow
 def test_quantile_reaches_the_papers_accuracy(data_dir, tmp_path):
     flags = ("--method", "quantile", "--benchmark", "rotated-mnist", "--seeds", 0, 1, 2)
     finish(start(*flags, "--data-dir", data_dir, "--out", tmp_path, optimised=True))

@@ -52,6 +52,7 @@ TINY = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", TINY)
 def test_every_method_resumes_in_a_new_process_to_the_same_bit(tmp_path, family, monkeypatch):
     monkeypatch.setattr(assembly, "_dataset", fixed_data)
@@ -114,6 +115,7 @@ def test_a_checkpoint_opens_on_another_number_of_devices(tmp_path, unbroken):
     chex.assert_trees_all_close(saved(tmp_path)[1], saved(unbroken)[1], atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [(*ER, "--seeds", 0, 1, 2), ("--method", "maml", *EPISODIC)])
 def test_two_hosts_on_loopback_resume_and_equal_one(tmp_path, flags):
     assert train(tmp_path / "one", *flags) == 0

@@ -187,6 +187,7 @@ def test_the_paper_budget_is_the_published_setting():
     ]
 
 
+@pytest.mark.slow
 def test_the_paper_budget_takes_an_adam_step_on_real_data(data_dir):
     """With a meta-batch of 1 for 32, to be quick. `benchmarks.published` takes the whole step."""
     config = settings.resolve("vcbml", "four-domains", budget="paper", given={"meta_batch": 1})
