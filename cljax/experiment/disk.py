@@ -1,5 +1,6 @@
 """Writes that leave either the old file or the whole new one, even if the power fails."""
 
+import contextlib
 import json
 import math
 import os
@@ -15,8 +16,9 @@ def write_bytes(path: Path, content: bytes) -> None:
         partial.write_bytes(content)
         publish(partial, path)
     except OSError as error:
-        partial.unlink(missing_ok=True)
-        raise RunFailed(f"cannot write {path} ({error.strerror}): free some space") from error
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        raise RunFailed(f"cannot write {path} ({error.strerror}): remove the cause") from error
 
 
 def write_json(path: Path, value: Any, indent: int | None = 1) -> None:

@@ -45,7 +45,7 @@ class Logs:
                 file.write(_lines(rows))
         except OSError as error:
             raise RunFailed(
-                f"cannot write {path} ({error.strerror}): free space, then --resume"
+                f"cannot write {path} ({error.strerror}): remove the cause, then add --resume"
             ) from error
         for row in rows:
             if run in self._writers:
