@@ -18,7 +18,7 @@ import numpy as np
 from benchmarks import common
 from cljax.experiment.checkpoints import Checkpoints
 
-_DEFAULT = ["--method", "derpp", "--epochs", "12", "--optimizer", "adam", "--learning-rate", "1e-3"]
+_DEFAULT = ["--method", "derpp", "--epochs", "48", "--optimizer", "adam", "--learning-rate", "1e-3"]
 
 
 def outcome(folder: Path) -> tuple[dict, dict]:
