@@ -35,13 +35,17 @@ def test_jobs_share_a_name_exactly_when_they_share_their_settings():
 def test_a_target_equals_the_training_command_resumes_and_refuses_other_settings(
     tmp_path, monkeypatch, capsys
 ):
-    job = Job("er", "rotated-digits", 2, 1.0, grid=(("learning_rate", (1e-6, 0.1)),))
+    job = Job(
+        "er", "rotated-digits", 2, 1.0, grid=(("learning_rate", (1e-6, 0.1)),), tuning_seeds=2
+    )
     monkeypatch.setitem(TARGETS, "toy", Target("a toy", {"only": job}))
     monkeypatch.setitem(views.TABLES, "toy", lambda e: tables.ours(e["only"], "average_accuracy"))
     command = ["toy", "--budget", "smoke", "--out", str(tmp_path)]
     assert cli.main(command) == 0
     path = tmp_path / f"{job.name}.json"
     whole = json.loads(path.read_text())
+    first, second = whole["sweep"]["validation_accuracy"][1]
+    assert first != second and job.tuning("smoke").seeds == [100, 101]
     flags = ("--method", "er", "--budget", "smoke", "--learning-rate", 0.1, "--seeds", 1)
     assert train(tmp_path / "run", *flags) == 0
     expected = results(tmp_path / "run")["metrics"]["average_accuracy"]["mean"]

@@ -15,8 +15,9 @@ class Job:
 
     Attributes:
         seconds: A rough guess at one run's time, at the cpu budget on a small CPU.
-        grid: Settings, and the values to choose among on validation data with `TUNING_SEED`.
+        grid: Settings, and the values to choose among on validation data.
         tuned_as: The job whose choice this one takes instead.
+        tuning_seeds: How many seeds, counting up from `TUNING_SEED`, score each candidate.
     """
 
     method: str
@@ -26,6 +27,7 @@ class Job:
     given: tuple[tuple[str, Any], ...] = ()
     grid: tuple[tuple[str, tuple[float, ...]], ...] = ()
     tuned_as: "Job | None" = None
+    tuning_seeds: int = 1
 
     def config(self, budget: str) -> Config:
         given, seeds = dict(self.given), range(self.seeds)
@@ -42,7 +44,8 @@ class Job:
             short = {"domains": "omniglot,cifar_fs", "episodes": episodes}
             config = config.with_settings(short | {"test_episodes": values["test_episodes"] // 2})
         sweep = {name: list(options) for name, options in self.grid}
-        return replace(config, seeds=[TUNING_SEED], sweep=sweep)
+        seeds = [TUNING_SEED + index for index in range(self.tuning_seeds)]
+        return replace(config, seeds=seeds, sweep=sweep)
 
     @property
     def name(self) -> str:
@@ -55,4 +58,5 @@ class Job:
     @property
     def tuning_seconds(self) -> float:
         runs = math.prod(len(options) for _, options in self.grid) if self.grid else 0
-        return runs * self.seconds / (1 if self.config("cpu").family == "stream" else 5)
+        shortened = 1 if self.config("cpu").family == "stream" else 5
+        return runs * self.tuning_seeds * self.seconds / shortened

@@ -28,6 +28,11 @@ def _paper(method: str, seeds: int, rates: tuple[float, ...] = (), **given: Any)
     return _stream(method, "rotated-mnist", seeds, rates, **given)
 
 
+def _fair(method: str, **given: Any) -> Job:
+    """The best rates are near the edge of stability, where one seed's score is largely luck."""
+    return replace(_paper(method, 5, _RATES, **given), tuning_seeds=3)
+
+
 def _standard(method: str, benchmark: str) -> Job:
     rates = (0.01, 0.03, 0.1) if benchmark == "split-mnist" else (0.05, 0.1, 0.2, 0.4)
     return _stream(method, benchmark, 3, rates if method in ("joint", *_UNPUBLISHED) else ())
@@ -130,7 +135,7 @@ TARGETS = {
     "quantile-fair": Target(
         "Table 1 at 150 degrees with tuned rates and stage boundaries, shuffled and sequential",
         {
-            (order, method): _paper(method, 5, _RATES, order=order, **pieces)
+            (order, method): _fair(method, order=order, **pieces)
             for order, pieces in (("shuffled", {"pieces": 6}), ("sequential", {}))
             for method in published.TABLE_1
         },
