@@ -9,9 +9,11 @@ from typing import Any, Literal
 import numpy as np
 
 from cljax.checks import Count, InputError, Natural, checked
-from cljax.data import arrays, folders, images, named, splits, tfds
+from cljax.data import arrays, splits
+from cljax.data.catalogue import named, tfds
 from cljax.data.datasets import Dataset, SplitBy, dataset
-from cljax.data.files import npz_keys, read_npz
+from cljax.data.readers import directories, images
+from cljax.data.readers.files import npz_keys, read_npz
 from cljax.data.tables import read_table
 
 _TABLES = (".csv", ".tsv", ".txt", ".data")
@@ -63,10 +65,10 @@ def load(
     elif not path.exists():
         raise InputError(f"{text} does not exist, and is not one of {', '.join(named.NAMES)}")
     elif path.is_dir():
-        if folders.idx_files(path):
-            parts = folders.read_idx_folder(path)
+        if directories.idx_files(path):
+            parts = directories.read_idx_folder(path)
         else:
-            parts = folders.read_image_folder(path, image_size, class_depth)
+            parts = directories.read_image_folder(path, image_size, class_depth)
     elif path.suffix.lower() == ".npz":
         name, parts = path.stem, _read_arrays(path)
     elif path.suffix.lower() in _TABLES:
@@ -158,7 +160,7 @@ def _read_arrays(path: Path) -> dict[str, Any]:
             if {form.format(x, word), form.format(y, word)} <= set(keys)
         }
         if by_split:
-            parts = folders.joined(path, {split: (a, b) for split, (a, b) in by_split.items()})
+            parts = directories.joined(path, {split: (a, b) for split, (a, b) in by_split.items()})
             break
     else:
         raise InputError(

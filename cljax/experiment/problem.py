@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from cljax.data import Dataset, Stream
-from cljax.data.named import FEW_SHOT
+from cljax.data.catalogue.named import FEW_SHOT
 from cljax.experiment.settings import Config
 from cljax.types import Array, Batch, Key, Learner, Prediction, State, Tree, map_batches, no_hook
 

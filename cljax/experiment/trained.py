@@ -13,7 +13,8 @@ import scipy.special
 
 from cljax import data, plugins, running
 from cljax.checks import InputError
-from cljax.data import Dataset, arrays, named, sources
+from cljax.data import Dataset, arrays, sources
+from cljax.data.catalogue import named
 from cljax.experiment import assembly, checkpoints, folder, recipes
 from cljax.experiment.problem import Problem
 from cljax.experiment.settings import Config, resolve, settings_of

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from cljax import InputError, data
-from cljax.data import downloads, papers
+from cljax.data.catalogue import downloads, papers
 from tests.data.test_named import IMAGES, write_mnist
 
 

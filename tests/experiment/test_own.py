@@ -179,7 +179,7 @@ def test_the_sinusoid_benchmark_is_learnt(method, tmp_path):
 def test_scalars_reach_a_callback_and_tensorboard(home, tmp_path):
     from tensorboardX.proto.event_pb2 import Event
 
-    from cljax.data.tfds import _tf_records
+    from cljax.data.catalogue.tfds import _tf_records
     from cljax.train import main
 
     rows, flags = (

@@ -7,7 +7,7 @@ import time
 import chex
 import pytest
 
-from cljax.data import generated
+from cljax.data.catalogue import generated
 from cljax.experiment import assembly, checkpoints, disk, execution, folder, plots
 from cljax.experiment.console import Console
 from cljax.methods.registry import METHODS

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from cljax.checks import InputError
-from cljax.data import arrays, images
-from cljax.data.files import read_idx
+from cljax.data import arrays
+from cljax.data.readers import images
+from cljax.data.readers.files import read_idx
 from cljax.data.splits import SPELLINGS
 
 Parts = dict[str, np.ndarray]

@@ -17,15 +17,16 @@ from typing import Any
 import numpy as np
 
 from cljax.checks import InputError
-from cljax.data import images, limits
-from cljax.data.files import write_versioned
+from cljax.data import limits
+from cljax.data.readers import images
+from cljax.data.readers.files import write_versioned
 from cljax.data.splits import SPELLINGS
 
 
 def converted(name: str, side: int) -> Path:
     """The npz file of a catalogue name, or of a folder that tensorflow-datasets prepared."""
     env = os.environ | {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
-    code = f"import sys; sys.path[:] = {sys.path!r}; from cljax.data.tfds import _child; _child()"
+    code = f"import sys; sys.path[:] = {sys.path!r}; from cljax.data.catalogue.tfds import _child; _child()"
     done = subprocess.run(
         [sys.executable, "-c", code, name, str(side)], env=env, stdout=subprocess.PIPE, text=True
     )

@@ -8,10 +8,12 @@ import numpy as np
 from PIL import Image
 
 from cljax.checks import InputError
-from cljax.data import folders, generated, limits, papers
+from cljax.data import limits
+from cljax.data.catalogue import generated, papers
+from cljax.data.catalogue.downloads import SOURCES, fetched
 from cljax.data.datasets import Dataset, dataset
-from cljax.data.downloads import SOURCES, fetched
-from cljax.data.files import read_versioned, write_versioned
+from cljax.data.readers import directories
+from cljax.data.readers.files import read_versioned, write_versioned
 
 FEW_SHOT = ("omniglot", "cifar_fs", "mini_imagenet", "vgg_flowers")
 _IDX_FOLDERS = {
@@ -33,11 +35,11 @@ def load(name: str, data_dir: str | os.PathLike[str] | None) -> Dataset:
 
 def _idx(root: Path, name: str) -> Dataset:
     places = [root / folder for folder in _IDX_FOLDERS[name]]
-    whole = [place for place in places if place.is_dir() and len(folders.idx_files(place)) >= 4]
+    whole = [place for place in places if place.is_dir() and len(directories.idx_files(place)) >= 4]
     if not whole:
         for file in sorted(SOURCES[name].files, reverse=True):
             fetched(name, file, root)
-    parts = folders.read_idx_folder((whole or places)[0])
+    parts = directories.read_idx_folder((whole or places)[0])
     return dataset(
         parts["x"], parts["y"], parts["split"], name=name, class_names=list("0123456789")
     )

@@ -11,8 +11,8 @@ import numpy as np
 import scipy.io
 
 from cljax.checks import InputError
-from cljax.data import folders, images
-from cljax.data.downloads import fetched
+from cljax.data.catalogue.downloads import fetched
+from cljax.data.readers import directories, images
 from cljax.data.splits import SPLITS
 
 Pack = dict[str, np.ndarray]
@@ -103,7 +103,7 @@ def mini_imagenet(root: Path) -> Pack:
                     raise InputError(f"{listing} needs a filename and a label in every row")
                 rows.append((row["label"], folder / "images" / row["filename"], split))
         elif (folder / split).is_dir():
-            rows += [(p.parent.name, p, split) for p in folders.images_in(folder / split)]
+            rows += [(p.parent.name, p, split) for p in directories.images_in(folder / split)]
         else:
             raise InputError(
                 f"ImageNet's terms forbid downloading miniImageNet. Put your copy in {folder}, as "

@@ -1,0 +1,1 @@
+"""The data sets that have names: how each is fetched, prepared or drawn."""

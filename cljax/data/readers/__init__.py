@@ -1,0 +1,1 @@
+"""Readers of the files and objects that users bring."""
