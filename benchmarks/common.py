@@ -16,9 +16,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from cljax import Batch, Episode
-from cljax.experiment import assembly, recipes, results, settings
-from cljax.layout import Layout
-from cljax.loop import Group
+from cljax.engine.devices import Layout
+from cljax.engine.loop import Group
+from cljax.experiment import build_data, build_learner, results
+from cljax.experiment.config import Config
 
 ROOT = Path(__file__).parent.parent
 _RESULTS = ROOT / "results" / "benchmarks"
@@ -83,11 +84,11 @@ def episodes(count: int = 4, queries: int = 5) -> Episode:
     return Episode(support=support, query=jax.tree.map(lambda leaf: leaf[:, 25:], both))
 
 
-def trainer(config: settings.Config, data_dir: str | None, layout: Layout) -> Callable[[], Group]:
+def trainer(config: Config, data_dir: str | None, layout: Layout) -> Callable[[], Group]:
     """A function that trains a preset's runs through the real loop, and stops before testing."""
-    datasets = assembly.datasets_of(config, data_dir)
-    streams = [assembly.stream_of(config, datasets, seed) for seed in config.seeds]
-    runs = [recipes.run_of(config, *pair) for pair in zip(streams, config.seeds, strict=True)]
+    datasets = build_data.datasets_of(config, data_dir)
+    streams = [build_data.stream_of(config, datasets, seed) for seed in config.seeds]
+    runs = [build_learner.run_of(config, *pair) for pair in zip(streams, config.seeds, strict=True)]
     inputs, stages = layout.share(streams[0].inputs()), streams[0].stages
 
     def train() -> Group:

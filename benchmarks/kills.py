@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import common
-from cljax.experiment.checkpoints import Checkpoints
+from cljax.experiment.store.checkpoints import Checkpoints
 
 _DEFAULT = ["--method", "derpp", "--epochs", "48", "--optimizer", "adam", "--learning-rate", "1e-3"]
 

@@ -24,9 +24,9 @@ import optax
 import cljax
 from benchmarks import common
 from benchmarks.common import KEY
-from cljax.layout import Layout
-from cljax.loop import Group
-from cljax.records import Run
+from cljax.engine.devices import Layout
+from cljax.engine.history import Run
+from cljax.engine.loop import Group
 
 Ask = Callable[..., dict[str, Any]]
 HERE = Path(__file__).parent

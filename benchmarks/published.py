@@ -12,19 +12,19 @@ from typing import Any
 import numpy as np
 
 from benchmarks import common
-from cljax import programs
-from cljax.experiment import assembly, recipes
-from cljax.experiment.settings import resolve
-from cljax.layout import Layout
-from cljax.loop import Group
+from cljax.engine import programs
+from cljax.engine.devices import Layout
+from cljax.engine.loop import Group
+from cljax.experiment import build_data, build_learner
+from cljax.experiment.config import resolve
 
 _CIFAR_STAGE = 1  # It has the most inner steps.
 
 
 def group_for(data_dir: str | None, **given: Any) -> Group:
     config = resolve("vcbml", "four-domains", budget="paper", given=given)
-    stream = assembly.stream_of(config, assembly.datasets_of(config, data_dir), 0)
-    layout, run = Layout(), recipes.run_of(config, stream, 0)
+    stream = build_data.stream_of(config, build_data.datasets_of(config, data_dir), 0)
+    layout, run = Layout(), build_learner.run_of(config, stream, 0)
     inputs = layout.share(stream.inputs())
     return Group([run], layout, inputs, hooks=False, every_stage=False)
 

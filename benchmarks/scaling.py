@@ -20,10 +20,10 @@ import cljax
 from benchmarks import common
 from benchmarks.common import KEY
 from cljax import buffers
-from cljax.experiment.settings import resolve
-from cljax.layout import Layout
-from cljax.loop import Group
-from cljax.records import Run
+from cljax.engine.devices import Layout
+from cljax.engine.history import Run
+from cljax.engine.loop import Group
+from cljax.experiment.config import resolve
 
 Rows = Iterator[dict[str, Any]]
 
@@ -148,7 +148,7 @@ def compiling(data_dir: str | None) -> Rows:
     script = """
 import jax, optax, cljax
 from benchmarks import common
-from cljax.experiment.program import cache_compilations
+from cljax.experiment.run import cache_compilations
 cache_compilations()
 learner, data = cljax.vcbml(cljax.networks.conv4(5, width=32), optax.adam(1e-3)), common.episodes()
 state = jax.eval_shape(learner.init, common.KEY, data)

@@ -11,7 +11,7 @@ import math
 import numbers
 import typing
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -24,11 +24,21 @@ class InputError(ValueError):
 
 @dataclass(frozen=True)
 class Rule:
-    """The type of a setting, and the values that it may take."""
+    """The type of a setting, the values that it may take, and how a run treats it.
+
+    Attributes:
+        exact: A float that needs more digits than a float32 has, so it is not traced unless swept.
+        staged: A whole number that may differ from stage to stage, as every float may.
+        rounding: It changes how a result is computed, but only its rounding, so a resumed run
+            may change it.
+    """
 
     kind: type
     wanted: str
-    holds: Callable[[Any], bool]
+    holds: Callable[[Any], bool] = field(repr=False)
+    exact: bool = False
+    staged: bool = False
+    rounding: bool = False
 
     def check(self, name: str, value: Any) -> None:
         kinds: dict[type, type] = {int: numbers.Integral, float: numbers.Real}
@@ -49,6 +59,15 @@ def one_of(*choices: str) -> Rule:
     return Rule(str, "one of " + ", ".join(choices), lambda v: v in choices)
 
 
+def rule_of(annotation: Any) -> Rule | None:
+    """The rule that an annotation states, if it states one."""
+    if annotation is bool:
+        return Rule(bool, "true or false", lambda _: True)
+    if typing.get_origin(annotation) is Literal:
+        return one_of(*typing.get_args(annotation))
+    return next((r for r in getattr(annotation, "__metadata__", ()) if isinstance(r, Rule)), None)
+
+
 TEXT = Rule(str, "text", lambda _: True)
 Count = Annotated[int, Rule(int, "a whole number of at least 1", lambda v: v >= 1)]
 Natural = Annotated[int, Rule(int, "a whole number of at least 0", lambda v: v >= 0)]
@@ -60,6 +79,23 @@ Fraction = Annotated[Any, Rule(float, "a number from 0 to 1", lambda v: 0 <= v <
 Probability = Annotated[Any, Rule(float, "a number above 0 and below 1", lambda v: 0 < v < 1)]
 
 
+def _marked(annotation: Any, **marks: bool) -> Rule:
+    return replace(rule_of(annotation), **marks)  # type: ignore[type-var, return-value]
+
+
+Level = Annotated[Any, _marked(Probability, exact=True)]
+"""A quantile's level, which may be too near 1 for a float32."""
+Steps = Annotated[int, _marked(Count, staged=True)]
+"""The length of an inner loop."""
+ChunkSize = Annotated[int, _marked(Natural, rounding=True)]
+"""The episodes computed at once. On the command line, it counts for one device."""
+AtOnce = Annotated[int, _marked(Count, rounding=True)]
+"""The examples computed at once."""
+Speed = Annotated[bool, _marked(bool, rounding=True)]
+"""A switch that trades time for memory."""
+Vectorize = Annotated[str, _marked(Literal["auto", "always", "never"], rounding=True)]
+
+
 def require(kind: str, name: str, known: Iterable[str]) -> None:
     known = list(known)
     if name not in known:
@@ -69,18 +105,10 @@ def require(kind: str, name: str, known: Iterable[str]) -> None:
         raise InputError(f"{name!r} is not a {kind}: {hint}")
 
 
-def rule_of(annotation: Any) -> Rule | None:
-    """The rule that an annotation states, if it states one."""
-    if annotation is bool:
-        return Rule(bool, "true or false", lambda _: True)
-    if typing.get_origin(annotation) is Literal:
-        return one_of(*typing.get_args(annotation))
-    return next((r for r in getattr(annotation, "__metadata__", ()) if isinstance(r, Rule)), None)
-
-
 def checked(function: Callable[P, R]) -> Callable[P, R]:
     """Checks keyword arguments against their annotations. Float settings may be arrays."""
-    parameters = inspect.signature(function).parameters
+    signature = inspect.signature(function)
+    parameters = signature.parameters
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -91,4 +119,13 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
                 rule.check(name, value)
         return function(*args, **kwargs)
 
+    def plain(parameter: inspect.Parameter) -> inspect.Parameter:
+        """`help` shows a range as its plain type."""
+        rule, is_range = rule_of(parameter.annotation), typing.get_origin(parameter.annotation)
+        return (
+            parameter.replace(annotation=rule.kind) if rule and is_range is Annotated else parameter
+        )
+
+    shown = signature.replace(parameters=list(map(plain, parameters.values())))
+    wrapper.__signature__ = shown  # type: ignore[attr-defined]
     return wrapper

@@ -2,7 +2,7 @@
 
 import sys
 
-from cljax.reproduction.cli import main
+from cljax.reproduction.reproduce_cli import main
 
 if __name__ == "__main__":
     sys.exit(main())

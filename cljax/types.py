@@ -89,7 +89,7 @@ class Score:
 
 @record
 class State:
-    """All that a learner knows. Its structure, shapes and dtypes never change.
+    """All that a learner knows. No step or hook changes its structure, shapes or dtypes.
 
     Attributes:
         params: What the optimiser trains.
@@ -167,6 +167,52 @@ def no_hook(key: Key, state: State, data: Tree) -> tuple[State, Info]:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Fold:
+    """A computation over one whole pass of a stage, such as an exact Fisher or class means.
+
+    The engine calls `add` on every batch of the stage's first epoch, so it meets each example
+    once, and only one batch is in memory at a time.
+
+    Attributes:
+        start: (key, state) -> the total of no data. Its shapes never change.
+        add: (key, state, total, data) -> total.
+        finish: (key, state, total) -> (state, info).
+    """
+
+    start: Callable[[Key, State], Tree]
+    add: Callable[[Key, State, Tree, Any], Tree]
+    finish: Callable[[Key, State, Tree], tuple[State, Info]]
+
+
+@record
+class Stage:
+    """Where in its stream a step is. Schedules are functions of this.
+
+    Attributes:
+        index: The stage's number, from 0.
+        start: The steps that came before the stage.
+        steps: The stage's length in steps.
+        step: The steps taken in it so far.
+    """
+
+    index: Any
+    start: Any
+    steps: Any
+    step: Any
+
+
+def padded_state(old: Tree, fresh: Tree) -> Tree:
+    """A state with room for more classes: `fresh`, with `old` in the corner of every array."""
+
+    def fill(kept: Array, new: Array) -> Array:
+        if kept.shape == new.shape:
+            return kept
+        return jax.lax.dynamic_update_slice(new, kept, (0,) * new.ndim)
+
+    return jax.tree.map(fill, old, fresh)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Learner:
     """A method, as pure functions. `data` is a `Batch`, or a meta-batch of `Episode`s.
 
@@ -177,8 +223,14 @@ class Learner:
         begin_stage: (key, state, sample) -> (state, info), before a stage's first step. `sample`
             is some of the stage's `data`, stacked on a new leading axis.
         end_stage: The same, after the stage's last step.
-        hook_size: How many examples or episodes the hooks want. `sample` has the fewest steps'
-            data with room for so many, or the whole stage if it is shorter.
+        hook_size: How many examples or episodes those hooks want. `sample` is the stage's first
+            ceil(hook_size / batch_size) batches, but never more than one epoch.
+        review: A `Fold` over the whole stage, after its last step and before `end_stage`.
+        solve: (key, state) -> state. The engine calls it before each round of predictions, so
+            that costly work, such as solving a linear system, is done once and not in `step`.
+            `predict` must be right without it.
+        grow: (old, fresh) -> state, where `old` is the state of this method with fewer classes,
+            and `fresh` is this learner's `init`. By default, old values fill each array's corner.
     """
 
     init: Callable[[Key, Any], State]
@@ -187,3 +239,6 @@ class Learner:
     begin_stage: Callable[[Key, State, Any], tuple[State, Info]] = no_hook
     end_stage: Callable[[Key, State, Any], tuple[State, Info]] = no_hook
     hook_size: int = 1
+    review: Fold | None = None
+    solve: Callable[[Key, State], State] | None = None
+    grow: Callable[[State, State], State] = padded_state

@@ -15,7 +15,7 @@ import numpy as np
 
 from cljax.experiment import plots
 from cljax.experiment.console import percent
-from cljax.reproduction import store, tables, views
+from cljax.reproduction import entries, tables, views
 from cljax.reproduction.targets import TARGETS
 
 ROOT = Path(__file__).parent.parent
@@ -29,7 +29,7 @@ def _load(name: str) -> Any:
 
 def _entries(target: str) -> tables.Entries:
     jobs = TARGETS[target].jobs
-    return {key: store.read(RESULTS / "reproduce", job, "cpu") for key, job in jobs.items()}
+    return {key: entries.read(RESULTS / "reproduce", job, "cpu") for key, job in jobs.items()}
 
 
 def _runs(benchmark: str) -> str:

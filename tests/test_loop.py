@@ -9,9 +9,9 @@ import pytest
 
 import cljax
 from cljax import data
-from cljax.layout import Layout
-from cljax.loop import Group
-from cljax.records import Run
+from cljax.engine.devices import Layout
+from cljax.engine.history import Run
+from cljax.engine.loop import Group
 from tests.helpers import LINEAR, SMALL, toy_images
 
 TOY = toy_images(classes=3)

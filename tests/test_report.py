@@ -9,7 +9,7 @@ import scipy.stats
 from PIL import Image
 
 from cljax import report
-from cljax.reporting import figures, runs, writers
+from cljax.reporting import figures, finished, writers
 from tests.helpers import ROOT, finish, results, start, train
 
 HOSTILE = r"=1+1 <script>x</script> $\bad{ a_b|c & 5%"
@@ -76,7 +76,7 @@ def test_latex_and_markdown_escape_their_own_signs():
 
 
 def test_the_figures_show_the_stored_numbers(home):
-    (run,) = loaded = runs.load([str(home / "sgd")], None)
+    (run,) = loaded = finished.load([str(home / "sgd")], None)
     line = figures.forgetting(loaded).axes[0].lines[0]
     assert line.get_ydata()[-1] == pytest.approx(
         100 * run.results["metrics"]["forgetting"]["mean"], abs=1e-4

@@ -6,19 +6,19 @@ import pytest
 import scipy.stats
 
 from cljax.data import with_validation
-from cljax.experiment import assembly, plots
+from cljax.experiment import build_data, plots
 from cljax.experiment.request import Options
-from cljax.reproduction import cli, runner, store, tables, theory, views
+from cljax.reproduction import entries, reproduce_cli, runner, tables, theory, views
 from cljax.reproduction.jobs import TUNING_SEED, Job
 from cljax.reproduction.targets import TARGETS, Target
 from tests.helpers import results, toy_images, train
 
 
 def test_the_listing_names_every_target_and_an_unknown_one_is_refused(capsys, tmp_path):
-    assert cli.main(["--out", str(tmp_path)]) == 0
+    assert reproduce_cli.main(["--out", str(tmp_path)]) == 0
     output = capsys.readouterr().out
     assert all(name in output for name in TARGETS) and " min " in output
-    assert cli.main(["quantile-tabel-1"]) == 2
+    assert reproduce_cli.main(["quantile-tabel-1"]) == 2
     assert "did you mean quantile-table-1" in capsys.readouterr().err
 
 
@@ -41,7 +41,7 @@ def test_a_target_equals_the_training_command_resumes_and_refuses_other_settings
     monkeypatch.setitem(TARGETS, "toy", Target("a toy", {"only": job}))
     monkeypatch.setitem(views.TABLES, "toy", lambda e: tables.ours(e["only"], "average_accuracy"))
     command = ["toy", "--budget", "smoke", "--out", str(tmp_path)]
-    assert cli.main(command) == 0
+    assert reproduce_cli.main(command) == 0
     path = tmp_path / f"{job.name}.json"
     whole = json.loads(path.read_text())
     first, second = whole["sweep"]["validation_accuracy"][1]
@@ -53,13 +53,13 @@ def test_a_target_equals_the_training_command_resumes_and_refuses_other_settings
 
     path.write_text(json.dumps(whole | {"seeds": {"0": {"average_accuracy": 0.5}}}))
     monkeypatch.setattr(runner.study, "sweep", None)
-    assert cli.main(command) == 0
+    assert reproduce_cli.main(command) == 0
     seeds = json.loads(path.read_text())["seeds"]
     assert seeds == {"0": {"average_accuracy": 0.5}, "1": whole["seeds"]["1"]}
-    assert cli.main(["toy", "--out", str(tmp_path)]) == 2
+    assert reproduce_cli.main(["toy", "--out", str(tmp_path)]) == 2
     assert "--examples was 1000, not 0" in capsys.readouterr().err
     path.write_text("{")
-    assert cli.main(command) == 2 and "damaged" in capsys.readouterr().err
+    assert reproduce_cli.main(command) == 2 and "damaged" in capsys.readouterr().err
 
 
 def test_paired_intervals_match_scipy():
@@ -90,14 +90,14 @@ def test_the_simulations_match_closed_forms_and_respect_the_bounds():
 
 def test_episodic_jobs_share_one_tuning_and_fill_every_view(tmp_path, monkeypatch):
     monkeypatch.setattr(
-        assembly, "_dataset", lambda name, *_: with_validation(toy_images(train=40, name=name))
+        build_data, "_dataset", lambda name, *_: with_validation(toy_images(train=40, name=name))
     )
     tiny = {"network": "mlp", "ways": 2, "shots": 1, "queries": 1, "test_queries": 1}
     grid = (("learning_rate", (0.02, 1e30)),)
     parent = Job("dpmm", "four-domains", 1, 1.0, tuple(tiny.items()), grid)
     child = replace(parent, given=(*parent.given, ("concentration", 2.0)), grid=(), tuned_as=parent)
     runner.complete(tmp_path, child, "smoke", Options())
-    entry, tuned = (store.read(tmp_path, job, "smoke") for job in (child, parent))
+    entry, tuned = (entries.read(tmp_path, job, "smoke") for job in (child, parent))
     assert entry["chosen"] == tuned["sweep"]["winner"] == {"learning_rate": 0.02}
     assert not tuned["seeds"] and parent.tuning("paper") is None
 

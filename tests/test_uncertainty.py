@@ -5,9 +5,10 @@ import pytest
 import scipy.stats
 
 import cljax
-from cljax import data, records, trees, uncertainty
-from cljax.layout import Layout
-from cljax.loop import Group
+from cljax import data, trees, uncertainty
+from cljax.engine import history
+from cljax.engine.devices import Layout
+from cljax.engine.loop import Group
 from tests.helpers import KEY, LINEAR
 from tests.methods.episodic_helpers import SIZES, A
 
@@ -39,7 +40,7 @@ def test_a_runs_scores_and_intervals_match_predicting_one_episode_at_a_time(devi
     learner = cljax.maml(LINEAR, optax.sgd(0.1))
     stream = data.episode_stream([A], episodes=4, **SIZES | {"test_episodes": 10})
     layout = Layout(jax.devices()[:devices], spread="episodes")
-    run = records.Run(recipes=[jax.tree_util.Partial(lambda: learner)], stream=stream, seed=0)
+    run = history.Run(recipes=[jax.tree_util.Partial(lambda: learner)], stream=stream, seed=0)
     group = Group([run], layout, layout.share(stream.inputs()), every_stage=False)
     list(group.advance())
     state, record = group.to_host(group.state)[0], group.records[0]

@@ -8,10 +8,10 @@ from typing import Any, NoReturn
 
 import cljax
 from cljax.checks import InputError, Setting, require, rule_of
-from cljax.experiment.general import GENERAL, OWN_DATA
+from cljax.experiment.config import Config, flag, resolve, settings_of
+from cljax.experiment.flags import GENERAL, OWN_DATA
 from cljax.experiment.presets import BENCHMARKS, BUDGETS
 from cljax.experiment.request import Options, RunFailed
-from cljax.experiment.settings import Config, flag, resolve, settings_of
 from cljax.methods.registry import METHODS, method_named
 
 
@@ -34,7 +34,7 @@ def main(
     def command() -> None:
         request = parse(sys.argv[1:] if arguments is None else arguments)
         if request is not None:
-            from cljax.experiment.program import train
+            from cljax.experiment.run import train
 
             train(*request, callback)
 

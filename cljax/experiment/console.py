@@ -11,9 +11,9 @@ import rich.progress
 import rich.table
 from rich import box
 
+from cljax.engine.history import Record
+from cljax.experiment.config import Config, flag
 from cljax.experiment.presets import BUILT_IN
-from cljax.experiment.settings import Config, flag
-from cljax.records import Record
 
 _ACTIVITY = {"train": "training", "test": "testing"}
 _NATS = "negative_log_likelihood"

@@ -9,7 +9,7 @@ import numpy as np
 
 from cljax.data import Dataset, Stream
 from cljax.data.catalogue.named import FEW_SHOT
-from cljax.experiment.settings import Config
+from cljax.experiment.config import Config
 from cljax.types import Array, Batch, Key, Learner, Prediction, State, Tree, map_batches, no_hook
 
 Scaling = tuple[tuple[float, ...], tuple[float, ...]]

@@ -12,11 +12,11 @@ import numpy as np
 import cljax
 from cljax import metrics
 from cljax.data import Stream
+from cljax.engine.evaluation import RISK_EDGES
+from cljax.engine.history import Record
+from cljax.experiment.build_learner import score_of
+from cljax.experiment.config import Config
 from cljax.experiment.problem import Problem
-from cljax.experiment.recipes import score_of
-from cljax.experiment.settings import Config
-from cljax.records import Record
-from cljax.scoring import RISK_EDGES
 from cljax.types import Score
 
 FORMAT = 1

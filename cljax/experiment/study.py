@@ -6,18 +6,20 @@ from typing import Any
 import numpy as np
 
 from cljax.data import Dataset, Stream
-from cljax.experiment import assembly, recipes
-from cljax.experiment.execution import Executor
+from cljax.engine.history import Record
+from cljax.experiment import build_data, build_learner
+from cljax.experiment.config import Config
+from cljax.experiment.executor import Executor
 from cljax.experiment.presets import Values
 from cljax.experiment.request import Options, RunFailed
-from cljax.experiment.settings import Config
-from cljax.records import Record
 
 
 def streams_of(config: Config, datasets: Sequence[Dataset]) -> dict[int, Stream]:
-    datasets = assembly.validating(config, datasets)
-    streams = {seed: assembly.stream_of(config, datasets, seed) for seed in config.seeds}
-    recipes.run_of(config, streams[config.seeds[0]], 0).recipes[0]()  # Bad settings show here.
+    datasets = build_data.validating(config, datasets)
+    streams = {seed: build_data.stream_of(config, datasets, seed) for seed in config.seeds}
+    build_learner.run_of(config, streams[config.seeds[0]], 0).recipes[
+        0
+    ]()  # Bad settings show here.
     return streams
 
 
@@ -30,11 +32,11 @@ def run_seeds(
     every_stage: bool = True,
     may_diverge: bool = False,
 ) -> list[Record]:
-    layout = assembly.layout_of(
+    layout = build_data.layout_of(
         config.family, len(streams), options.devices, options.runs_per_device
     )
     runs = {
-        f"seed-{seed}": recipes.run_of(config, stream, seed, layout.episode_devices)
+        f"seed-{seed}": build_learner.run_of(config, stream, seed, layout.episode_devices)
         for seed, stream in streams.items()
     }
     hooks = not config.settings["task_free"]
@@ -51,9 +53,9 @@ def sweep(
     config, candidates = config.with_settings({"test_split": "val"}), config.candidates()
     streams = streams_of(config, datasets)
     count = len(candidates) * len(streams)
-    layout = assembly.layout_of(config.family, count, options.devices, options.runs_per_device)
+    layout = build_data.layout_of(config.family, count, options.devices, options.runs_per_device)
     runs = {
-        f"sweep-{index}-seed-{seed}": recipes.run_of(
+        f"sweep-{index}-seed-{seed}": build_learner.run_of(
             config.with_settings(values), stream, seed, layout.episode_devices
         )
         for index, values in enumerate(candidates)

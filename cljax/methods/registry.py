@@ -9,14 +9,16 @@ import functools
 import importlib
 import inspect
 import math
-import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+import griffe
+
 from cljax import checks, plugins
 from cljax.checks import InputError, Rule, Setting
+from cljax.plugins import Needs
 
 
 @dataclass(frozen=True)
@@ -24,54 +26,66 @@ class Method:
     """A line of the table.
 
     Attributes:
-        factory: "module:function", within the family's package.
+        factory: "module:function", within this package.
         feed: "stage" trains on each stage in turn; "cumulative" on all so far; "pooled" on all of
             them shuffled together.
         variant: Settings that define it, and so outrank every preset. A flag still changes them.
         suggested: Settings that outrank a benchmark's defaults, but not its preset for the method.
     """
 
-    family: Literal["stream", "episodic"]
     factory: str
     summary: str
     feed: Literal["stage", "cumulative", "pooled"] = "stage"
+    needs: Needs = field(default_factory=Needs)
     variant: dict[str, Any] = field(default_factory=dict)
     suggested: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def family(self) -> str:
+        return "episodic" if self.factory.startswith("episodic.") else "stream"
+
     def load(self) -> Callable[..., Any]:
-        module, function = self.factory.split(":")
-        return getattr(importlib.import_module(f"cljax.methods.{self.family}.{module}"), function)
+        module, name = self.factory.split(":")
+        return getattr(importlib.import_module(f"cljax.methods.{module}"), name)
 
     @functools.cached_property
     def settings(self) -> dict[str, Setting]:
+        """Read from the source: `inspect` would import JAX, which takes over a second."""
         module, name = self.factory.split(":")
-        source = (Path(__file__).parent / self.family / f"{module}.py").read_text("utf-8")
-        definitions = (node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef))
-        function = next(node for node in definitions if node.name == name)
-        helps, found = _helps(ast.get_docstring(function)), {}
-        for arg, default in zip(function.args.kwonlyargs, function.args.kw_defaults, strict=True):
-            if default and (rule := _rule(arg.annotation)):
-                text = helps.get(arg.arg) or METHODS["maml"].settings[arg.arg].help
-                found[arg.arg] = Setting(rule, ast.literal_eval(default), text)
+        path = Path(__file__).parent / f"{module.replace('.', '/')}.py"
+        function = griffe.visit(path.stem, path, path.read_text("utf-8"))[name]
+        helps, found = _helps(function.docstring.value), {}
+        for argument in function.parameters:
+            if argument.kind is griffe.ParameterKind.keyword_only and (
+                rule := _rule(str(argument.annotation))
+            ):
+                text = helps.get(argument.name) or METHODS["maml"].settings[argument.name].help
+                found[argument.name] = Setting(rule, ast.literal_eval(str(argument.default)), text)
         return found
 
 
 class _Own(Method):
     """A user's factory. Its keyword-only numbers, switches and texts are its settings."""
 
+    @property
+    def family(self) -> str:
+        return getattr(self.load(), "family", "stream")
+
     def load(self) -> Callable[..., Any]:
         return plugins.imported_function(self.factory)
 
     @functools.cached_property
     def settings(self) -> dict[str, Setting]:
-        helps, found = _helps(inspect.getdoc(self.load())), {}
-        for name, argument in inspect.signature(self.load()).parameters.items():
+        helps, found = _helps(inspect.getdoc(self.load()) or ""), {}
+        factory = inspect.unwrap(self.load(), stop=lambda f: not hasattr(f, "__signature__"))
+        for name, argument in inspect.signature(factory).parameters.items():
             if argument.kind is argument.KEYWORD_ONLY:
                 if argument.default is argument.empty:
                     raise InputError(f"{self.factory} needs a default for its setting {name}")
                 kind = float if argument.annotation in (float, "float") else type(argument.default)
                 rule = checks.rule_of(argument.annotation) or _PLAIN_RULES.get(kind)
                 if rule and argument.default is not None:
+                    rule = replace(rule, exact=True)  # A user's code may branch on a float.
                     found[name] = Setting(rule, argument.default, helps.get(name, ""))
         return found
 
@@ -88,76 +102,99 @@ _PLAIN_RULES = {
 def method_named(name: str) -> Method:
     """A line of the table, or one for a user's "package.module:factory"."""
     if plugins.is_reference(name):
-        family = getattr(plugins.imported_function(name), "family", "stream")
-        return _Own(family, name, "your own")  # type: ignore[arg-type]
+        needs = getattr(plugins.imported_function(name), "needs", Needs())
+        return _Own(name, "your own", needs=needs)
     checks.require("method", name, METHODS)
     return METHODS[name]
 
 
-def _helps(docstring: str | None) -> dict[str, str]:
-    arguments = (docstring or "").partition("Args:")[2]
-    found = re.findall(r"^    (\w+): (.*(?:\n {8}.*)*)", arguments, re.MULTILINE)
-    return {name: " ".join(text.split()) for name, text in found}
+def _helps(docstring: str) -> dict[str, str]:
+    sections = griffe.Docstring(docstring).parse("google", warnings=False)
+    described = (s.value for s in sections if s.kind is griffe.DocstringSectionKind.parameters)
+    return {a.name: " ".join(a.description.split()) for section in described for a in section}
 
 
-def _rule(annotation: ast.expr | None) -> checks.Rule | None:
-    if isinstance(annotation, ast.Subscript) and ast.unparse(annotation.value) == "Literal":
-        return checks.one_of(*ast.literal_eval(annotation.slice))
-    name = annotation.id if isinstance(annotation, ast.Name) else ""
-    return checks.rule_of(bool if name == "bool" else getattr(checks, name, None))
+def _rule(annotation: str) -> Rule | None:
+    if annotation.startswith("Literal["):
+        return checks.one_of(*ast.literal_eval(annotation.removeprefix("Literal")))
+    return checks.rule_of(bool if annotation == "bool" else getattr(checks, annotation, None))
 
+
+_BOUNDARIES, _FEATURES = Needs(boundaries=True), Needs(features=True)
 
 METHODS = {
-    "quantile": Method("stream", "quantile:quantile", "quantile replay (Kim and Saad)"),
+    "quantile": Method("stream.quantile:quantile", "quantile replay (Kim and Saad)"),
     "quantile-plus": Method(
-        "stream",
-        "quantile_plus:quantile_plus",
+        "stream.quantile_plus:quantile_plus",
         "cljax's own: replay, a risk measure, Muon and weight averaging",
         suggested={"optimizer": "muon", "learning_rate": 0.01},
     ),
-    "sgd": Method("stream", "sgd:sgd", "plain training: the lower reference"),
-    "joint": Method("stream", "sgd:sgd", "all stages at once: the upper reference", "pooled"),
-    "er": Method("stream", "er:er", "experience replay"),
-    "der": Method("stream", "der:der", "replay of stored logits"),
-    "derpp": Method("stream", "der:derpp", "replay of stored logits and labels"),
-    "ewc": Method("stream", "ewc:ewc", "online elastic weight consolidation"),
-    "gss": Method("stream", "gss:gss", "replay of examples with unusual gradients"),
-    "hal": Method("stream", "hal:hal", "replay with hindsight anchors"),
-    "agem": Method("stream", "agem:agem", "gradients kept from opposing the memory's"),
-    "er-ace": Method("stream", "er_ace:er_ace", "replay with an asymmetric cross-entropy"),
-    "si": Method("stream", "si:si", "synaptic intelligence"),
-    "cls-er": Method("stream", "cls_er:cls_er", "replay guided by two weight averages"),
-    "vcbml": Method("episodic", "vcbml:vcbml", "a CRP mixture of meta-learners (Zhang et al.)"),
+    "sgd": Method("stream.sgd:sgd", "plain training: the lower reference"),
+    "joint": Method("stream.sgd:sgd", "all stages at once: the upper reference", "pooled"),
+    "er": Method("stream.er:er", "experience replay"),
+    "der": Method("stream.der:der", "replay of stored logits"),
+    "derpp": Method("stream.der:derpp", "replay of stored logits and labels"),
+    "ewc": Method("stream.ewc:ewc", "online elastic weight consolidation", needs=_BOUNDARIES),
+    "gss": Method("stream.gss:gss", "replay of examples with unusual gradients"),
+    "hal": Method(
+        "stream.hal:hal",
+        "replay with hindsight anchors",
+        needs=Needs(boundaries=True, features=True),
+    ),
+    "agem": Method(
+        "stream.agem:agem", "gradients kept from opposing the memory's", needs=_BOUNDARIES
+    ),
+    "er-ace": Method("stream.er_ace:er_ace", "replay with an asymmetric cross-entropy"),
+    "si": Method("stream.si:si", "synaptic intelligence", needs=_BOUNDARIES),
+    "cls-er": Method("stream.cls_er:cls_er", "replay guided by two weight averages"),
+    "vcbml": Method(
+        "episodic.vcbml:vcbml", "a CRP mixture of meta-learners (Zhang et al.)", needs=_BOUNDARIES
+    ),
     "vcbml-delta": Method(
-        "episodic",
-        "vcbml:vcbml",
+        "episodic.vcbml:vcbml",
         "VC-BML with every variance fixed at 1e-5",
+        needs=_BOUNDARIES,
         variant={"learn_variance": False, "log_variance": math.log(1e-5)},
     ),
     "vcbml-map": Method(
-        "episodic",
-        "vcbml:vcbml",
+        "episodic.vcbml:vcbml",
         "VC-BML with point estimates, and the prior as a penalty",
+        needs=_BOUNDARIES,
         variant={"learn_variance": False, "weight_samples": 0, "test_samples": 0},
     ),
     "vcbml-nor": Method(
-        "episodic", "vcbml:vcbml", "VC-BML with the KL at full weight", variant={"nu": 1.0}
+        "episodic.vcbml:vcbml",
+        "VC-BML with the KL at full weight",
+        needs=_BOUNDARIES,
+        variant={"nu": 1.0},
     ),
-    "routed": Method("episodic", "routed:routed", "cljax's own: a mixture routed by its inputs"),
-    "maml": Method("episodic", "maml:maml", "MAML, trained on through every stage"),
-    "tfs": Method("episodic", "tfs:tfs", "MAML, started afresh on each stage"),
-    "toe": Method("episodic", "tfs:tfs", "MAML, started afresh on all data so far", "cumulative"),
-    "ftml": Method("episodic", "ftml:ftml", "MAML on a memory of past episodes"),
-    "dpmm": Method("episodic", "dpmm:dpmm", "a Dirichlet process mixture of starting points"),
-    "osml": Method("episodic", "osml:osml", "pathways through a growing set of blocks"),
-    "osaka": Method("episodic", "osaka:osaka", "fast weights, and slow ones that learn at shifts"),
-    "bomvi": Method("episodic", "bomvi:bomvi", "one Gaussian, held near the last stage's"),
-    "anil": Method("episodic", "anil:anil", "MAML that adapts the last layer alone"),
+    "routed": Method(
+        "episodic.routed:routed", "cljax's own: a mixture routed by its inputs", needs=_FEATURES
+    ),
+    "maml": Method("episodic.maml:maml", "MAML, trained on through every stage"),
+    "tfs": Method("episodic.tfs:tfs", "MAML, started afresh on each stage", needs=_BOUNDARIES),
+    "toe": Method(
+        "episodic.tfs:tfs",
+        "MAML, started afresh on all data so far",
+        "cumulative",
+        needs=_BOUNDARIES,
+    ),
+    "ftml": Method("episodic.ftml:ftml", "MAML on a memory of past episodes"),
+    "dpmm": Method("episodic.dpmm:dpmm", "a Dirichlet process mixture of starting points"),
+    "osml": Method(
+        "episodic.osml:osml", "pathways through a growing set of blocks", needs=_BOUNDARIES
+    ),
+    "osaka": Method("episodic.osaka:osaka", "fast weights, and slow ones that learn at shifts"),
+    "bomvi": Method(
+        "episodic.bomvi:bomvi", "one Gaussian, held near the last stage's", needs=_BOUNDARIES
+    ),
+    "anil": Method("episodic.anil:anil", "MAML that adapts the last layer alone", needs=_FEATURES),
     "reptile": Method(
-        "episodic",
-        "reptile:reptile",
+        "episodic.reptile:reptile",
         "steps towards the adapted weights",
         variant={"inner_steps": 3},
     ),
-    "protonet": Method("episodic", "protonet:protonet", "the nearest class mean of the features"),
+    "protonet": Method(
+        "episodic.protonet:protonet", "the nearest class mean of the features", needs=_FEATURES
+    ),
 }

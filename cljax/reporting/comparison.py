@@ -9,7 +9,7 @@ import numpy as np
 import scipy.stats
 
 if TYPE_CHECKING:
-    from cljax.reporting.runs import Finished
+    from cljax.reporting.finished import Finished
 
 _SHOWN = ("average", "target", "online", "forgetting")
 _DATA = (

@@ -10,7 +10,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
 from cljax.experiment.plots import as_text, band, scores_of
-from cljax.reporting.runs import Finished
+from cljax.reporting.finished import Finished
 
 Runs = Sequence[Finished]
 

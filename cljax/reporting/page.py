@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from html import escape
 
 from cljax.reporting.comparison import Table
-from cljax.reporting.runs import Finished
+from cljax.reporting.finished import Finished
 
 _HEAD = """<!DOCTYPE html>
 <html lang="en">

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cljax.experiment.settings import Config, resolve
+from cljax.experiment.config import Config, resolve
 
 TUNING_SEED = 100
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from cljax.experiment.console import percent
-from cljax.reproduction.store import Entry
+from cljax.reproduction.entries import Entry
 from cljax.reproduction.tables import Entries, markdown, ours, paired, per_seed
 
 _AVG, _TARGET = "average_accuracy", "target_accuracy"

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from cljax.reproduction import published_quantile as published
-from cljax.reproduction.store import Entry
+from cljax.reproduction.entries import Entry
 from cljax.reproduction.tables import Entries, beside, markdown, ours, paired, per_seed
 
 _AVG, _TARGET = "average_accuracy", "target_accuracy"

@@ -12,15 +12,15 @@ import jax
 
 from cljax.checks import InputError
 from cljax.data import Stream
-from cljax.experiment import assembly, results, study
-from cljax.experiment.checkpoints import Checkpoints
+from cljax.engine.history import Record
+from cljax.experiment import build_data, results, study
 from cljax.experiment.console import Console
-from cljax.experiment.execution import Executor
+from cljax.experiment.executor import Executor
 from cljax.experiment.presets import Values
 from cljax.experiment.request import Options
+from cljax.experiment.store.checkpoints import Checkpoints
 from cljax.methods.registry import METHODS
-from cljax.records import Record
-from cljax.reproduction import store
+from cljax.reproduction import entries
 from cljax.reproduction.jobs import Job
 
 
@@ -30,16 +30,16 @@ def complete(folder: Path, job: Job, budget: str, options: Options) -> None:
     fixed = METHODS[job.method].variant
     config = job.config(budget).with_settings({n: v for n, v in chosen.items() if n not in fixed})
     episodic = config.family == "episodic"
-    width = assembly.layout_of(config.family, job.seeds).width
+    width = build_data.layout_of(config.family, job.seeds).width
     with _held(folder, job, budget, options) as entry:
         if job.tuned_as:
             entry["chosen"] = {name: config.settings[name] for name in chosen}
-        while seeds := store.missing_seeds(job, entry)[:width]:
+        while seeds := entries.missing_seeds(job, entry)[:width]:
             # A long run is saved as it goes.
             long = episodic and budget in ("gpu", "paper")
             console = Console(quiet=not long)
             saver = Checkpoints(folder / "checkpoints" / job.name, console.warn) if long else None
-            datasets = assembly.datasets_of(config, options.data_dir)
+            datasets = build_data.datasets_of(config, options.data_dir)
             streams = study.streams_of(replace(config, seeds=seeds), datasets)
             records = study.run_seeds(
                 config,
@@ -51,7 +51,7 @@ def complete(folder: Path, job: Job, budget: str, options: Options) -> None:
             )
             for seed, record in zip(seeds, records, strict=True):
                 entry["seeds"][str(seed)] = _findings(record, streams[seed])
-            store.write(folder, job, entry)
+            entries.write(folder, job, entry)
 
 
 def tuned(folder: Path, job: Job, budget: str, options: Options) -> Values:
@@ -59,21 +59,21 @@ def tuned(folder: Path, job: Job, budget: str, options: Options) -> Values:
     config = job.tuning(budget)
     if config is None:
         return {}
-    entry = store.read(folder, job, budget)
+    entry = entries.read(folder, job, budget)
     if "sweep" not in entry:
         with _held(folder, job, budget, options) as entry:
             if "sweep" not in entry:
-                datasets = assembly.datasets_of(config, options.data_dir)
+                datasets = build_data.datasets_of(config, options.data_dir)
                 entry["sweep"] = study.sweep(
                     config, datasets, Executor(Console(quiet=True)), options
                 )
-                store.write(folder, job, entry)
+                entries.write(folder, job, entry)
     return entry["sweep"]["winner"]
 
 
 @contextlib.contextmanager
-def _held(folder: Path, job: Job, budget: str, options: Options) -> Iterator[store.Entry]:
-    datasets = assembly.datasets_of(job.config(budget), options.data_dir)
+def _held(folder: Path, job: Job, budget: str, options: Options) -> Iterator[entries.Entry]:
+    datasets = build_data.datasets_of(job.config(budget), options.data_dir)
     data = {dataset.name: dataset.summary["sha256"] for dataset in datasets}
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -81,7 +81,7 @@ def _held(folder: Path, job: Job, budget: str, options: Options) -> Iterator[sto
     except OSError as error:
         raise InputError(f"cannot write to {folder} ({error.strerror}): change --out") from error
     with lock:
-        entry = store.read(folder, job, budget)
+        entry = entries.read(folder, job, budget)
         if entry.setdefault("data", data) != data:
             raise InputError(f"{folder} holds {job.name} on other data: change --out")
         entry.setdefault("versions", results.versions())

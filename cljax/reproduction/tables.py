@@ -8,7 +8,7 @@ import numpy as np
 from cljax.experiment.console import percent
 from cljax.reporting.comparison import interval
 from cljax.reproduction import published_quantile as published
-from cljax.reproduction.store import Entry
+from cljax.reproduction.entries import Entry
 
 Entries = dict[Any, Entry]
 

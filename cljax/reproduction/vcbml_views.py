@@ -7,10 +7,10 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
+from cljax.experiment.config import dataset_names, flag
 from cljax.experiment.presets import BENCHMARKS
-from cljax.experiment.settings import dataset_names, flag
 from cljax.reproduction import published_vcbml as published
-from cljax.reproduction.store import Entry
+from cljax.reproduction.entries import Entry
 from cljax.reproduction.tables import Entries, markdown, per_seed
 
 _TITLES = {

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cljax.experiment import cli, settings
+from cljax.experiment import cli, config
 from cljax.experiment.presets import BENCHMARKS, BUDGETS, SMOKE
 from cljax.methods.registry import METHODS
 from tests.helpers import finish, results, saved, start, train
@@ -79,15 +79,15 @@ assert not {"jax", "numpy"} & set(sys.modules)
 def test_every_preset_names_a_real_setting_and_resolves():
     for name, benchmark in BENCHMARKS.items():
         methods = [m for m in METHODS if METHODS[m].family == benchmark.family]
-        known = {key for method in methods for key in settings.settings_of(method)}
+        known = {key for method in methods for key in config.settings_of(method)}
         for values in (benchmark.defaults, SMOKE[benchmark.family], *benchmark.budgets.values()):
             assert set(values) <= known
         for method in methods:
-            assert set(benchmark.methods.get(method, {})) <= set(settings.settings_of(method))
+            assert set(benchmark.methods.get(method, {})) <= set(config.settings_of(method))
             for budget in BUDGETS:
-                values = settings.resolve(method, name, budget=budget).settings
+                values = config.resolve(method, name, budget=budget).settings
                 given = {k: v for k, v in values.items() if k not in ("overlap", "pieces")}
-                assert settings.resolve(method, name, given=given).settings == values
+                assert config.resolve(method, name, given=given).settings == values
 
 
 def test_the_results_file_and_plot(tmp_path, capsys, monkeypatch):

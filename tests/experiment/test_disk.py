@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from cljax.experiment import disk
 from cljax.experiment.request import RunFailed
+from cljax.experiment.store import disk
 
 
 def test_a_failed_write_names_its_own_cause_and_keeps_the_old_file(tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ import scipy.special
 
 import cljax
 from cljax import InputError, data
-from cljax.experiment import logs
+from cljax.experiment.store import logs
 from tests.experiment.test_resume import assert_same, stopped
 from tests.helpers import results, saved, train
 

@@ -8,8 +8,9 @@ import chex
 import pytest
 
 from cljax.data.catalogue import generated
-from cljax.experiment import assembly, checkpoints, disk, execution, folder, plots
+from cljax.experiment import build_data, executor, plots
 from cljax.experiment.console import Console
+from cljax.experiment.store import checkpoints, disk, folder
 from cljax.methods.registry import METHODS
 from tests.helpers import DISTINCT, finish, fixed_data, results, saved, start, toy_images, train
 
@@ -29,7 +30,7 @@ def stopped(out, *flags, after=6, kinds=("train",), devices=1, number=signal.SIG
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Console, "advance", advance)
-        patch.setattr(execution, "_CALL_SECONDS", 0)
+        patch.setattr(executor, "_CALL_SECONDS", 0)
         return train(out, *flags, devices=devices)
 
 
@@ -55,7 +56,7 @@ TINY = {
 @pytest.mark.slow
 @pytest.mark.parametrize("family", TINY)
 def test_every_method_resumes_in_a_new_process_to_the_same_bit(tmp_path, family, monkeypatch):
-    monkeypatch.setattr(assembly, "_dataset", fixed_data)
+    monkeypatch.setattr(build_data, "_dataset", fixed_data)
     monkeypatch.setattr(plots, "png", lambda figure: b"")
     commands, methods = [], [name for name in DISTINCT if METHODS[name].family == family]
     for method in methods:
@@ -68,9 +69,10 @@ def test_every_method_resumes_in_a_new_process_to_the_same_bit(tmp_path, family,
     script = f"""
 import gc, sys
 gc.disable()
-from cljax.experiment import assembly, cli, plots
+from cljax.experiment import cli, plots
+from cljax.experiment import build_data
 from tests.helpers import fixed_data
-assembly._dataset, plots.png = fixed_data, lambda figure: b""
+build_data._dataset, plots.png = fixed_data, lambda figure: b""
 assert not any(cli.main(command) for command in {commands})
 assert "tensorflow" not in sys.modules and "flax.nnx" not in sys.modules
 """
@@ -159,7 +161,7 @@ def test_a_finished_run_is_left_as_it_is(unbroken, capsys, flags, status, messag
 
 def test_other_data_are_refused(unbroken, capsys, monkeypatch):
     monkeypatch.setattr(generated, "digits", lambda: toy_images(name="digits"))
-    monkeypatch.setattr(assembly, "_dataset", assembly._dataset.__wrapped__)
+    monkeypatch.setattr(build_data, "_dataset", build_data._dataset.__wrapped__)
     assert train(unbroken, *ER, "--resume") == 2
     assert "the data in digits have changed" in capsys.readouterr().err
 

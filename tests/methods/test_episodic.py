@@ -10,10 +10,12 @@ import pytest
 import scipy.special
 
 import cljax
-from cljax import data, programs, trees
-from cljax.experiment import assembly, recipes, settings
-from cljax.layout import Layout
-from cljax.loop import Group
+from cljax import data, trees
+from cljax.engine import programs
+from cljax.engine.devices import Layout
+from cljax.engine.loop import Group
+from cljax.experiment import build_data, build_learner
+from cljax.experiment import config as configs
 from cljax.methods.registry import METHODS
 from tests.helpers import KEY, LINEAR, SMALL, episodes, losses_of, numerical_gradient, stacked
 from tests.methods.episodic_helpers import SIZES, A, B, adapted, continual
@@ -166,7 +168,7 @@ def test_predictions_cannot_depend_on_query_labels():
 
 
 def test_the_paper_budget_is_the_published_setting():
-    values = settings.resolve("vcbml", "four-domains", budget="paper").settings
+    values = configs.resolve("vcbml", "four-domains", budget="paper").settings
     published = {"width": 64, "ways": 5, "shots": 5, "queries": 15, "meta_batch": 32}
     published |= {
         "weight_samples": 5,
@@ -190,9 +192,9 @@ def test_the_paper_budget_is_the_published_setting():
 @pytest.mark.slow
 def test_the_paper_budget_takes_an_adam_step_on_real_data(data_dir):
     """With a meta-batch of 1 for 32, to be quick. `benchmarks.published` takes the whole step."""
-    config = settings.resolve("vcbml", "four-domains", budget="paper", given={"meta_batch": 1})
-    stream = assembly.stream_of(config, assembly.datasets_of(config, data_dir), 0)
-    layout, run = Layout(), recipes.run_of(config, stream, 0)
+    config = configs.resolve("vcbml", "four-domains", budget="paper", given={"meta_batch": 1})
+    stream = build_data.stream_of(config, build_data.datasets_of(config, data_dir), 0)
+    layout, run = Layout(), build_learner.run_of(config, stream, 0)
     inputs = layout.share(stream.inputs())
     group = Group([run], layout, inputs, hooks=False, every_stage=False)
     before = group.to_host(group.state)[0].params.mean["head"]["kernel"]
@@ -227,7 +229,7 @@ def test_the_ablations_keep_their_variances_and_only_map_draws_no_weights(name, 
 
 def test_variants_outrank_the_paper_budget_whose_settings_follow_their_data_sets():
     def resolved(method, **given):
-        return settings.resolve(method, "four-domains", budget="paper", given=given).settings
+        return configs.resolve(method, "four-domains", budget="paper", given=given).settings
 
     assert resolved("vcbml-nor")["nu"] == 1 and resolved("vcbml-map")["weight_samples"] == 0
     assert np.exp(resolved("vcbml-delta")["log_variance"]) == pytest.approx(1e-5)

@@ -13,7 +13,8 @@ import scipy.special
 
 import cljax
 from cljax import gaussian, trees
-from cljax.experiment import assembly, settings
+from cljax.experiment import build_data
+from cljax.experiment import config as configs
 from tests.helpers import KEY, LINEAR, episodes, losses_of, numerical_gradient, stacked
 from tests.methods.episodic_helpers import A, B, adapted, continual
 
@@ -52,8 +53,8 @@ def test_tfs_restarts_whatever_it_had_learnt():
 
 @pytest.mark.parametrize(("method", "shares"), [("toe", [1 / 3] * 3), ("tfs", [0, 0, 1])])
 def test_toe_draws_each_episode_from_one_of_the_domains_so_far(method, shares):
-    config = settings.resolve(method)
-    stream = assembly.stream_of(config, assembly.datasets_of(config, None), 0)
+    config = configs.resolve(method)
+    stream = build_data.stream_of(config, build_data.datasets_of(config, None), 0)
     views = stream.stages[2].plan(0, 100).support.x[..., 1].reshape(400, -1)
     assert (views == views[:, :1]).all() and stream.trained[0].tolist() == [True, False, False]
     np.testing.assert_allclose(np.bincount(views[:, 0]) / 400, shares, atol=0.07)

@@ -7,7 +7,7 @@ from functools import partial
 import optax
 
 from cljax.adaptation import adapt
-from cljax.checks import Count, InputError, Natural, Positive, checked
+from cljax.checks import ChunkSize, InputError, Positive, Steps, checked
 from cljax.losses import cross_entropy
 from cljax.methods.episodic import parts
 from cljax.methods.episodic.features import body_of, learner_from
@@ -20,11 +20,11 @@ def anil(
     optimizer: optax.GradientTransformation,
     *,
     inner_rate: Positive = 0.1,
-    inner_steps: Count = 1,
-    test_steps: Count = 3,
+    inner_steps: Steps = 1,
+    test_steps: Steps = 3,
     first_order: bool = False,
     transductive: bool = True,
-    chunk_size: Natural = 0,
+    chunk_size: ChunkSize = 0,
     loss: Loss = cross_entropy,
 ) -> Learner:
     """MAML whose inner loop adapts the last layer alone (Raghu et al., 2020).

@@ -7,7 +7,7 @@ import jax
 import optax
 
 from cljax import gaussian, trees
-from cljax.checks import Count, Natural, Positive, Real, Weight, checked
+from cljax.checks import ChunkSize, Count, Positive, Real, Speed, Steps, Weight, checked
 from cljax.gaussian import Gaussian
 from cljax.losses import cross_entropy
 from cljax.methods.common import descend
@@ -28,12 +28,12 @@ def bomvi(
     log_variance: Real = -5.0,
     prior_log_variance: Real = 0.0,
     inner_rate: Positive = 0.1,
-    inner_steps: Count = 1,
-    test_steps: Count = 3,
+    inner_steps: Steps = 1,
+    test_steps: Steps = 3,
     first_order: bool = False,
     transductive: bool = True,
-    remat: bool = False,
-    chunk_size: Natural = 0,
+    remat: Speed = False,
+    chunk_size: ChunkSize = 0,
     loss: Loss = cross_entropy,
 ) -> Learner:
     """One Gaussian over MAML's starting point, held near the last stage's (Yap et al., 2021).

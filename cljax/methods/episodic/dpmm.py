@@ -8,7 +8,17 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 from cljax import trees
-from cljax.checks import Count, Fraction, Natural, Positive, Weight, checked
+from cljax.checks import (
+    ChunkSize,
+    Count,
+    Fraction,
+    Natural,
+    Positive,
+    Speed,
+    Steps,
+    Weight,
+    checked,
+)
 from cljax.losses import cross_entropy
 from cljax.methods.episodic import mixing, parts
 from cljax.methods.episodic.point import InnerLoop
@@ -57,12 +67,12 @@ def dpmm(
     cool_down: Natural = 100,
     least_share: Fraction = 0.01,
     inner_rate: Positive = 0.1,
-    inner_steps: Count = 1,
-    test_steps: Count = 3,
+    inner_steps: Steps = 1,
+    test_steps: Steps = 3,
     first_order: bool = False,
     transductive: bool = True,
-    remat: bool = False,
-    chunk_size: Natural = 0,
+    remat: Speed = False,
+    chunk_size: ChunkSize = 0,
     loss: Loss = cross_entropy,
 ) -> Learner:
     """Point components, which spawn with no notice of boundaries (Jerfel et al., 2019).

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 
 from cljax import buffers, trees
-from cljax.checks import Count, Natural, Positive, checked
+from cljax.checks import ChunkSize, Count, Positive, Speed, Steps, checked
 from cljax.losses import cross_entropy
 from cljax.methods.episodic import parts
 from cljax.methods.episodic.maml import maml
@@ -21,12 +21,12 @@ def ftml(
     *,
     memory_size: Count = 1000,
     inner_rate: Positive = 0.1,
-    inner_steps: Count = 1,
-    test_steps: Count = 3,
+    inner_steps: Steps = 1,
+    test_steps: Steps = 3,
     first_order: bool = False,
     transductive: bool = True,
-    remat: bool = False,
-    chunk_size: Natural = 0,
+    remat: Speed = False,
+    chunk_size: ChunkSize = 0,
     loss: Loss = cross_entropy,
 ) -> Learner:
     """MAML on episodes drawn uniformly from all so far (Finn et al., 2019).

@@ -2,7 +2,7 @@
 
 import optax
 
-from cljax.checks import Count, Natural, Positive, checked
+from cljax.checks import ChunkSize, Positive, Speed, Steps, checked
 from cljax.losses import cross_entropy
 from cljax.methods.common import descend
 from cljax.methods.episodic import parts
@@ -16,12 +16,12 @@ def maml(
     optimizer: optax.GradientTransformation,
     *,
     inner_rate: Positive = 0.1,
-    inner_steps: Count = 1,
-    test_steps: Count = 3,
+    inner_steps: Steps = 1,
+    test_steps: Steps = 3,
     first_order: bool = False,
     transductive: bool = True,
-    remat: bool = False,
-    chunk_size: Natural = 0,
+    remat: Speed = False,
+    chunk_size: ChunkSize = 0,
     loss: Loss = cross_entropy,
 ) -> Learner:
     """Descends the query loss after a few steps on the support set (Finn et al., 2017).

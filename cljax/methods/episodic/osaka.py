@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 
 from cljax import trees
-from cljax.checks import Count, Natural, Positive, Real, checked
+from cljax.checks import ChunkSize, Natural, Positive, Real, Speed, Steps, checked
 from cljax.losses import cross_entropy
 from cljax.methods.episodic import parts
 from cljax.methods.episodic.point import InnerLoop
@@ -40,12 +40,12 @@ def osaka(
     modulation: Positive = 0.25,
     pretraining: Natural = 50,
     inner_rate: Positive = 0.1,
-    inner_steps: Count = 1,
-    test_steps: Count = 3,
+    inner_steps: Steps = 1,
+    test_steps: Steps = 3,
     first_order: bool = True,
     transductive: bool = True,
-    remat: bool = False,
-    chunk_size: Natural = 0,
+    remat: Speed = False,
+    chunk_size: ChunkSize = 0,
     loss: Loss = cross_entropy,
 ) -> Learner:
     """Fast weights that keep adapting, and slow ones that learn at shifts (Caccia et al., 2020).

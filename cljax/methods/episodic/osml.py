@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 
 from cljax import buffers, trees
-from cljax.checks import Count, InputError, Natural, Positive, checked
+from cljax.checks import ChunkSize, Count, InputError, Positive, Speed, Steps, checked
 from cljax.losses import cross_entropy
 from cljax.methods.common import descend, once
 from cljax.methods.episodic import parts
@@ -59,12 +59,12 @@ def osml(
     memory_size: Count = 200,
     replay_size: Count = 2,
     inner_rate: Positive = 0.1,
-    inner_steps: Count = 1,
-    test_steps: Count = 3,
+    inner_steps: Steps = 1,
+    test_steps: Steps = 3,
     first_order: bool = True,
     transductive: bool = True,
-    remat: bool = False,
-    chunk_size: Natural = 0,
+    remat: Speed = False,
+    chunk_size: ChunkSize = 0,
     loss: Loss = cross_entropy,
 ) -> Learner:
     """A set of blocks at each layer, and a pathway through them for new data (Yao et al., 2020).

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cljax.checks import Natural, Positive, checked
+from cljax.checks import ChunkSize, Positive, checked
 from cljax.losses import FLOOR, cross_entropy
 from cljax.methods.episodic import parts
 from cljax.methods.episodic.features import body_of, learner_from, ways_of
@@ -21,7 +21,7 @@ def protonet(
     *,
     scale: Positive = 0.1,
     transductive: bool = True,
-    chunk_size: Natural = 0,
+    chunk_size: ChunkSize = 0,
 ) -> Learner:
     """Classifies by the distance to each class's mean features (Snell et al., 2017).
 

@@ -3,7 +3,7 @@
 import optax
 
 from cljax import trees
-from cljax.checks import Count, Natural, Positive, checked
+from cljax.checks import ChunkSize, Positive, Steps, checked
 from cljax.losses import cross_entropy
 from cljax.methods.common import descend
 from cljax.methods.episodic import parts
@@ -17,10 +17,10 @@ def reptile(
     optimizer: optax.GradientTransformation,
     *,
     inner_rate: Positive = 0.1,
-    inner_steps: Count = 3,
-    test_steps: Count = 3,
+    inner_steps: Steps = 3,
+    test_steps: Steps = 3,
     transductive: bool = True,
-    chunk_size: Natural = 0,
+    chunk_size: ChunkSize = 0,
     loss: Loss = cross_entropy,
 ) -> Learner:
     """Moves the starting point towards each episode's adapted weights (Nichol et al., 2018).

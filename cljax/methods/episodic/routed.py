@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 
 from cljax import routing, trees
-from cljax.checks import Count, Natural, Positive, Weight, checked
+from cljax.checks import ChunkSize, Count, Natural, Positive, Weight, checked
 from cljax.losses import cross_entropy, masked_mean
 from cljax.methods.episodic import parts, prototypes
 from cljax.methods.episodic.features import body_of, ways_of
@@ -40,7 +40,7 @@ def routed(
     support_scale: Weight = 1.0,
     refinements: Natural = 0,
     transductive: bool = True,
-    chunk_size: Natural = 0,
+    chunk_size: ChunkSize = 0,
 ) -> Learner:
     """A CRP mixture of prototype learners, whose components also model their inputs.
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import optax
 
 from cljax import trees
-from cljax.checks import Count, Natural, Positive, checked
+from cljax.checks import ChunkSize, Positive, Speed, Steps, checked
 from cljax.losses import cross_entropy
 from cljax.methods.episodic.maml import maml
 from cljax.types import Episode, Info, Key, Learner, Loss, Model, State
@@ -17,12 +17,12 @@ def tfs(
     optimizer: optax.GradientTransformation,
     *,
     inner_rate: Positive = 0.1,
-    inner_steps: Count = 1,
-    test_steps: Count = 3,
+    inner_steps: Steps = 1,
+    test_steps: Steps = 3,
     first_order: bool = False,
     transductive: bool = True,
-    remat: bool = False,
-    chunk_size: Natural = 0,
+    remat: Speed = False,
+    chunk_size: ChunkSize = 0,
     loss: Loss = cross_entropy,
 ) -> Learner:
     """MAML, started afresh at each stage (Finn et al., 2019). The arguments are `maml`'s.

@@ -9,7 +9,19 @@ import jax.numpy as jnp
 import optax
 
 from cljax import crp, gaussian, trees
-from cljax.checks import Count, Fraction, Natural, Positive, Real, Weight, checked
+from cljax.checks import (
+    ChunkSize,
+    Count,
+    Fraction,
+    Natural,
+    Positive,
+    Real,
+    Speed,
+    Steps,
+    Vectorize,
+    Weight,
+    checked,
+)
 from cljax.gaussian import Gaussian
 from cljax.losses import cross_entropy
 from cljax.methods.episodic import parts
@@ -68,8 +80,8 @@ def vcbml(
     weight_samples: Natural = 1,
     test_samples: Natural = 0,
     inner_rate: Positive = 0.1,
-    inner_steps: Count = 1,
-    test_steps: Count = 3,
+    inner_steps: Steps = 1,
+    test_steps: Steps = 3,
     inner_kl_weight: Weight = 8e-5,
     outer_support_weight: Weight = 1.0,
     nu: Weight = 0.01,
@@ -92,9 +104,9 @@ def vcbml(
     trial_margin: Weight = 0.03,
     first_order: bool = False,
     transductive: bool = True,
-    remat: bool = False,
-    chunk_size: Natural = 0,
-    vectorize: Literal["auto", "always", "never"] = "auto",
+    remat: Speed = False,
+    chunk_size: ChunkSize = 0,
+    vectorize: Vectorize = "auto",
     loss: Loss = cross_entropy,
 ) -> Learner:
     """A CRP mixture of Gaussians over MAML's starting point (Zhang et al., 2021).

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 
 from cljax.checks import Count, Fraction, Weight, checked
 from cljax.losses import cross_entropy, squared_error
-from cljax.methods.averaging import follow
 from cljax.methods.stream import parts
+from cljax.methods.wrappers import follow
 from cljax.types import Array, Batch, Info, Key, Learner, Model, Prediction, State
 
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from cljax import trees
-from cljax.checks import Count, Fraction, Weight, checked
+from cljax.checks import AtOnce, Count, Fraction, Weight, checked
 from cljax.losses import cross_entropy
 from cljax.methods.common import descend
 from cljax.methods.stream import parts
@@ -25,7 +25,7 @@ def ewc(
     decay: Fraction = 1.0,
     fisher: Literal["label", "exact"] = "label",
     fisher_examples: Count = 2000,
-    chunk_size: Count = 32,
+    chunk_size: AtOnce = 32,
 ) -> Learner:
     """Holds weights near the last stage's, by their Fisher information (Schwarz et al., 2018).
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from cljax import risk
-from cljax.checks import Count, Probability, Weight, checked
+from cljax.checks import Count, Level, Weight, checked
 from cljax.losses import cross_entropy, masked_mean
 from cljax.methods.stream import parts
 from cljax.types import Array, Batch, Info, Key, Learner, Loss, Model, State
@@ -27,7 +27,7 @@ def quantile(
     memory_size: Count = 10_000,
     replay_size: Count = 64,
     risk_batches: Count = 3,
-    alpha: Probability = 0.9999,
+    alpha: Level = 0.9999,
     rho: Weight = 0.5,
     estimator: Literal["gaussian", "variance", "kde"] = "gaussian",
     risks: Literal["example", "batch"] = "example",

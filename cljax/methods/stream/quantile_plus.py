@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 
 from cljax import buffers, risk
-from cljax.checks import Count, Fraction, Probability, Weight, checked
+from cljax.checks import Count, Fraction, Level, Weight, checked
 from cljax.losses import cross_entropy, masked_mean, squared_error
-from cljax.methods.averaging import averaged
 from cljax.methods.stream import parts
+from cljax.methods.wrappers import averaged
 from cljax.types import Array, Batch, Info, Key, Learner, Loss, Model, State
 
 _MEASURES = {"gaussian": risk.gaussian_quantile, "kde": risk.kde_quantile, "cvar": risk.cvar}
@@ -27,7 +27,7 @@ def quantile_plus(
     label_weight: Weight = 1.0,
     logit_weight: Weight = 0.1,
     rho: Weight = 0.5,
-    alpha: Probability = 0.9,
+    alpha: Level = 0.9,
     estimator: Literal["gaussian", "kde", "cvar"] = "cvar",
     risks: Literal["example", "environment"] = "example",
     environments: Count = 8,

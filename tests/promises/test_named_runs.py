@@ -5,7 +5,7 @@ import shutil
 import chex
 import pytest
 
-from cljax.experiment import assembly
+from cljax.experiment import build_data
 from tests.helpers import ROOT, fixed_data, results, saved, train
 
 SHARED = "--width 2 --optimizer adam --learning-rate 0.01"
@@ -18,8 +18,8 @@ RUNS = {
 
 @pytest.mark.parametrize("method", RUNS)
 def test_a_stopped_run_of_format_1_opens_whole_and_goes_on(method, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(assembly, "_dataset", fixed_data)
-    shutil.unpack_archive(ROOT / "tests/experiment/format-1.zip", tmp_path)
+    monkeypatch.setattr(build_data, "_dataset", fixed_data)
+    shutil.unpack_archive(ROOT / "tests/promises/format-1.zip", tmp_path)
     out = tmp_path / method
     record, before = saved(out)
     assert train(out, *RUNS[method].split(), "--resume") == 0

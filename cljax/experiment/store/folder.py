@@ -15,9 +15,9 @@ import filelock
 import numpy as np
 
 from cljax.checks import InputError
-from cljax.experiment import disk
+from cljax.experiment.config import Config, changed_settings, flag
 from cljax.experiment.request import Options
-from cljax.experiment.settings import Config, changed_settings, flag
+from cljax.experiment.store import disk
 
 if TYPE_CHECKING:
     from cljax.data import Dataset

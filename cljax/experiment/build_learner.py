@@ -11,12 +11,12 @@ import optax
 from cljax import networks, plugins, trees
 from cljax.checks import InputError
 from cljax.data import Stream
+from cljax.engine.evaluation import SCORES
+from cljax.engine.history import Run
+from cljax.experiment.config import Config, flag, is_tunable
 from cljax.experiment.problem import Problem, Scaling, standardised
-from cljax.experiment.settings import Config, flag, is_tunable
-from cljax.methods.averaging import averaged
 from cljax.methods.registry import METHODS, method_named
-from cljax.records import Run
-from cljax.scoring import SCORES
+from cljax.methods.wrappers import averaged
 from cljax.types import Learner, Loss, Model, Score
 
 _OPTIMIZERS: dict[str, Callable[[Any], optax.GradientTransformation]] = {

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cljax.checks import InputError, Seed, Setting, require
-from cljax.experiment.general import EXECUTION, GENERAL, OWN_DATA
+from cljax.experiment.flags import EXECUTION, GENERAL, OWN_DATA
 from cljax.experiment.presets import (
     BENCHMARKS,
     BUDGETS,

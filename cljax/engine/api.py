@@ -9,11 +9,11 @@ import numpy as np
 
 from cljax.checks import InputError, Seed, checked
 from cljax.data.streams import Stream
-from cljax.layout import Layout
-from cljax.loop import Group
-from cljax.records import Run
-from cljax.scalars import Row
-from cljax.scoring import SCORES
+from cljax.engine.devices import Layout
+from cljax.engine.evaluation import SCORES
+from cljax.engine.history import Run
+from cljax.engine.loop import Group
+from cljax.engine.scalars import Row
 from cljax.types import Learner, Score, State
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from cljax.checks import InputError
-from cljax.experiment import disk
-from cljax.experiment.settings import changed_settings
+from cljax.experiment.config import changed_settings
+from cljax.experiment.store import disk
 from cljax.reproduction.jobs import Job
 
 FORMAT = 1

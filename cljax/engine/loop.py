@@ -7,10 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from cljax import programs, scalars, trees
+from cljax import trees
 from cljax.data.streams import Feed
-from cljax.layout import Layout
-from cljax.records import Record, Run, totals
+from cljax.engine import programs, scalars
+from cljax.engine.devices import Layout
+from cljax.engine.history import Record, Run, totals
 from cljax.types import Array, State, Tree, no_hook
 
 Work = Iterator[tuple[str, int]]

@@ -7,9 +7,10 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
-from cljax import scoring, trees
+from cljax import trees
 from cljax.checks import InputError
 from cljax.data.streams import fetch
+from cljax.engine import evaluation
 from cljax.types import Array, Batch, Episode, Info, Key, Learner, Score, State, Tree, record
 
 _INIT, _BEGIN, _STEP, _END, _TEST = range(5)
@@ -68,7 +69,9 @@ def train(shared: Tree, state: State, context: Context, plans: Tree) -> tuple[St
         if "loss" not in info or jnp.ndim(info["loss"]):
             raise InputError('a learner\'s step must give one number as info["loss"]')
         if context.online:
-            sums = scoring.sums(learner, key, state, data, context.score, context.episode_devices)
+            sums = evaluation.sums(
+                learner, key, state, data, context.score, context.episode_devices
+            )
             total = sums["correct" if context.score is None else "score"].sum()
             info = info | {"online_total": total, "online_count": sums["count"].sum()}
         return new, info
@@ -77,12 +80,12 @@ def train(shared: Tree, state: State, context: Context, plans: Tree) -> tuple[St
 
 
 def test(shared: Tree, state: State, context: Context, plans: Tree, allowed: Array | None) -> Info:
-    """`scoring.sums` for each step of `plans`."""
+    """`evaluation.sums` for each step of `plans`."""
     learner = context.recipe()
 
     def step(key: Key, _: None, data: Batch | Episode) -> tuple[None, Info]:
         options = context.score, context.episode_devices, allowed
-        return None, scoring.sums(learner, key, state, data, *options)
+        return None, evaluation.sums(learner, key, state, data, *options)
 
     return _repeat(step, _TEST, shared, None, context, plans)[1]
 

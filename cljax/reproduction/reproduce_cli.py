@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cljax.checks import InputError, require
-from cljax.experiment import disk
 from cljax.experiment.cli import Parser, exit_status
 from cljax.experiment.presets import BUDGETS
 from cljax.experiment.request import Options
-from cljax.reproduction import store
+from cljax.experiment.store import disk
+from cljax.reproduction import entries
 from cljax.reproduction.jobs import Job
 from cljax.reproduction.targets import TARGETS
 
@@ -49,7 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _waiting(name: str, folder: Path, budget: str) -> dict[Job, float]:
     """A target's unfinished jobs, and a guess at the seconds that each needs."""
     jobs = TARGETS[name].jobs.values()
-    left = {job: store.seconds_left(job, store.read(folder, job, budget)) for job in jobs}
+    left = {job: entries.seconds_left(job, entries.read(folder, job, budget)) for job in jobs}
     return {job: seconds for job, seconds in left.items() if seconds}
 
 
@@ -57,11 +57,11 @@ def _run(name: str, folder: Path, budget: str, options: Options) -> None:
     waiting = _waiting(name, folder, budget)
     if not waiting:
         return
-    from cljax.experiment import assembly, program
+    from cljax.experiment import build_data, run
     from cljax.reproduction import runner
 
-    program.cache_compilations()
-    assembly.datasets_of(next(iter(waiting)).config(budget), options.data_dir)
+    run.cache_compilations()
+    build_data.datasets_of(next(iter(waiting)).config(budget), options.data_dir)
     start, done, total = time.perf_counter(), 0.0, sum(waiting.values())
     for number, (job, guess) in enumerate(waiting.items(), 1):
         left = (total - done) * ((time.perf_counter() - start) / done if done else 1) / 60
@@ -74,7 +74,7 @@ def _show(name: str, folder: Path, budget: str) -> None:
     from cljax.experiment import plots
     from cljax.reproduction.views import FIGURES, TABLES
 
-    entries = {key: store.read(folder, job, budget) for key, job in TARGETS[name].jobs.items()}
+    entries = {key: entries.read(folder, job, budget) for key, job in TARGETS[name].jobs.items()}
     text = TABLES[name](entries)
     if budget == "smoke" and entries:
         text += "\n\nThe smoke budget uses a small part of the data: expect lower figures."

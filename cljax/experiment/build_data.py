@@ -15,8 +15,8 @@ from cljax.checks import InputError, require
 from cljax.data import Dataset, Domain, Stream
 from cljax.data.datasets import subsampled
 from cljax.data.splits import TRAIN, VAL
-from cljax.experiment.settings import Config, dataset_names
-from cljax.layout import Layout
+from cljax.engine.devices import Layout
+from cljax.experiment.config import Config, dataset_names
 from cljax.methods.registry import method_named
 
 _BATCH_SETTINGS = ("batch_size", "order", "pieces", "overlap", "epochs", "task_incremental")

@@ -11,13 +11,15 @@ import numpy as np
 import numpy.typing as npt
 import scipy.special
 
-from cljax import data, plugins, running
+from cljax import data, plugins
 from cljax.checks import InputError
 from cljax.data import Dataset, arrays, sources
 from cljax.data.catalogue import named
-from cljax.experiment import assembly, checkpoints, folder, recipes
+from cljax.engine import api
+from cljax.experiment import build_data, build_learner
+from cljax.experiment.config import Config, resolve, settings_of
 from cljax.experiment.problem import Problem
-from cljax.experiment.settings import Config, resolve, settings_of
+from cljax.experiment.store import checkpoints, folder
 from cljax.types import Batch, Episode, Learner, Prediction, State
 
 _CODE = ("model", "optimizer", "loss", "score")
@@ -56,7 +58,7 @@ class Trained:
     learner: Learner
     state: State = field(repr=False)
     class_names: tuple[str, ...]
-    result: running.Result | None = field(default=None, repr=False)
+    result: api.Result | None = field(default=None, repr=False)
     _config: Config = field(repr=False)
     _problem: Problem = field(repr=False)
     _support: Batch | None = field(default=None, repr=False)
@@ -104,7 +106,7 @@ class Trained:
         alone = {"scenario": "whole", "held_out": "none", "order": "sequential", "pieces": 1}
         config = config.with_settings(alone | settings)
         if not isinstance(source, Dataset):
-            reading = assembly.reading_of(config)
+            reading = build_data.reading_of(config)
             reading["regression"] = problem.regression
             source = data.load(source, **reading)
         if (source.targets is not None) != problem.regression:
@@ -119,16 +121,16 @@ class Trained:
                 )
         source = sources.conformed(source, problem.shape, problem.dtype, problem.columns, classes)
         source = replace(source, x=self._inputs(source.x))
-        stream = assembly.stream_of(config, assembly.validating(config, [source]), seed)
-        learner = recipes.recipe_of(config, problem, -1)()
+        stream = build_data.stream_of(config, build_data.validating(config, [source]), seed)
+        learner = build_learner.recipe_of(config, problem, -1)()
         kept = jax.eval_shape(learner.init, jax.random.key(0), _example(config, problem))
         if jax.tree.map(np.shape, kept) != jax.tree.map(np.shape, self.state):
             raise InputError(f"changing {', '.join(settings)} changes the shape of the run's state")
         options = {
             "task_free": config.settings["task_free"],
-            "score": recipes.score_of(config, problem),
+            "score": build_learner.score_of(config, problem),
         }
-        result = running.run(learner, stream, seed=seed, state=self.state, **options)
+        result = api.run(learner, stream, seed=seed, state=self.state, **options)
         return replace(self, learner=learner, state=result.state, class_names=names, result=result)
 
     def _inputs(self, x: npt.ArrayLike) -> np.ndarray:
@@ -169,9 +171,9 @@ def load_run(
         problem = Problem.from_json(found["problem"])
     else:  # Results without it come from a named benchmark, whose data can tell.
         problem = Problem.of(
-            config, assembly.stream_of(config, assembly.datasets_of(config, None), 0)
+            config, build_data.stream_of(config, build_data.datasets_of(config, None), 0)
         )
-    learner = recipes.recipe_of(config, problem, -1)()
+    learner = build_learner.recipe_of(config, problem, -1)()
     template = jax.eval_shape(learner.init, jax.random.key(0), _example(config, problem))
     stored = checkpoints.final(path / "checkpoints" / f"seed-{seed}", len(found["stage_domains"]))
     state = jax.device_put(checkpoints.filled(template, stored))

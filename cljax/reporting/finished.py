@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cljax.checks import InputError
-from cljax.experiment import folder, logs
+from cljax.experiment.store import folder, logs
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,13 +13,14 @@ import jax
 
 from cljax import plugins
 from cljax.data.limits import cache_folder
-from cljax.experiment import assembly, disk, folder, hosts, results, study
-from cljax.experiment.checkpoints import Checkpoints
+from cljax.experiment import build_data, hosts, results, study
+from cljax.experiment.config import Config
 from cljax.experiment.console import Console
-from cljax.experiment.execution import Executor
-from cljax.experiment.logs import Callback, Logs
+from cljax.experiment.executor import Executor
 from cljax.experiment.request import Options
-from cljax.experiment.settings import Config
+from cljax.experiment.store import disk, folder
+from cljax.experiment.store.checkpoints import Checkpoints
+from cljax.experiment.store.logs import Callback, Logs
 
 
 def train(config: Config, options: Options, callback: Callback | None = None) -> None:
@@ -27,8 +28,8 @@ def train(config: Config, options: Options, callback: Callback | None = None) ->
     hosts.join(options)
     cache_compilations()
     console = Console(quiet=not hosts.is_first())
-    datasets = assembly.datasets_of(config, options.data_dir)
-    config = assembly.fitted(config, datasets)
+    datasets = build_data.datasets_of(config, options.data_dir)
+    config = build_data.fitted(config, datasets)
     streams = study.streams_of(config, datasets)
     callback = plugins.imported_function(options.callback) if options.callback else callback
     stream = streams[config.seeds[0]]

@@ -4,17 +4,17 @@ import collections
 import time
 from collections.abc import Callable, Iterable
 
-from cljax import programs
 from cljax.buffers import Buffer
+from cljax.engine import programs
+from cljax.engine.devices import Layout
+from cljax.engine.history import Record, Run
+from cljax.engine.loop import Group, Observer
+from cljax.engine.scalars import steps_before
 from cljax.experiment import hosts
-from cljax.experiment.checkpoints import Arrays, Checkpoints, filled
 from cljax.experiment.console import Console
-from cljax.experiment.logs import Logs
 from cljax.experiment.request import RunFailed
-from cljax.layout import Layout
-from cljax.loop import Group, Observer
-from cljax.records import Record, Run
-from cljax.scalars import steps_before
+from cljax.experiment.store.checkpoints import Arrays, Checkpoints, filled
+from cljax.experiment.store.logs import Logs
 
 _CALL_SECONDS = 0.5
 """How long one call to the device should take: signals and the progress bar wait that long."""

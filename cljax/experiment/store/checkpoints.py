@@ -19,9 +19,9 @@ import jax
 import numpy as np
 
 from cljax.checks import InputError
-from cljax.experiment import disk
+from cljax.engine.history import Record
 from cljax.experiment.request import RunFailed
-from cljax.records import Record
+from cljax.experiment.store import disk
 from cljax.types import State
 
 FORMAT = 1

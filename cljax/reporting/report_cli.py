@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cljax.checks import InputError
-from cljax.experiment import disk
 from cljax.experiment.cli import Parser, exit_status
+from cljax.experiment.store import disk
 
 _MARK = ".cljax-report"
 
@@ -32,9 +32,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _report(paths: Sequence[str], names: Sequence[str] | None, out: Path) -> None:
     from cljax.experiment import plots
-    from cljax.reporting import comparison, figures, page, runs, writers
+    from cljax.reporting import comparison, figures, finished, page, writers
 
-    loaded = runs.load(paths, names)
+    loaded = finished.load(paths, names)
     warnings, table = comparison.warnings(loaded), comparison.table(loaded)
     files = {
         "table.md": writers.markdown(*table.cells()).encode() + b"\n",

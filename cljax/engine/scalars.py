@@ -5,7 +5,7 @@ Every row has "stage", from 0, and "step": the steps taken since the run began.
 
 import numpy as np
 
-from cljax.records import ONLINE, Record, Run
+from cljax.engine.history import ONLINE, Record, Run
 
 Row = dict[str, float]
 

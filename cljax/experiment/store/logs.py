@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from cljax.checks import InputError
-from cljax.experiment import disk
 from cljax.experiment.request import RunFailed
+from cljax.experiment.store import disk
 
 Row = dict[str, float]
 Callback = Callable[[dict[str, Any]], None]
