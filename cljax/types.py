@@ -37,11 +37,14 @@ class Batch:
         x: Inputs [N, ...]. Models read uint8 as 0 to 1.
         y: Targets [N, ...].
         mask: Booleans [N], false for padding.
+        fresh: Booleans [N], true where an example is shown for the first time. Only a learner
+            that `asks_fresh` gets them.
     """
 
     x: Any
     y: Any
     mask: Any
+    fresh: Any = None
 
 
 @record
@@ -231,6 +234,7 @@ class Learner:
             `predict` must be right without it.
         grow: (old, fresh) -> state, where `old` is the state of this method with fewer classes,
             and `fresh` is this learner's `init`. By default, old values fill each array's corner.
+        asks_fresh: Whether the batches of `step` should say which examples are `fresh`.
     """
 
     init: Callable[[Key, Any], State]
@@ -242,3 +246,4 @@ class Learner:
     review: Fold | None = None
     solve: Callable[[Key, State], State] | None = None
     grow: Callable[[State, State], State] = padded_state
+    asks_fresh: bool = False

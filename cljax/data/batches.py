@@ -10,7 +10,7 @@ import numpy as np
 from cljax.checks import Count, Fraction, InputError, Natural, checked
 from cljax.data.datasets import Domain
 from cljax.data.hosting import assembled
-from cljax.data.streams import Catalogue, Feed, Stream
+from cljax.data.streams import Feed, Numbering, Stream
 from cljax.types import Batch
 
 _TEST_BATCH = 500
@@ -26,7 +26,7 @@ def batch_stream(
     pieces: Count = 1,
     overlap: Fraction = 0.5,
     epochs: Count = 1,
-    held_out: Sequence[str] = (),
+    held_out: str | Sequence[str] = (),
     task_incremental: bool = False,
     test_split: Literal["val", "test"] = "test",
 ) -> Stream:
@@ -40,12 +40,13 @@ def batch_stream(
             like "sequential", but each domain fades into the next.
         pieces: The equal stages that a shuffled stream is cut into.
         overlap: The share of a blended domain that is mixed with its neighbours.
-        held_out: The names of domains to test on, but not to train on.
+        held_out: The name of a domain, or the names of several, to test on, but not to train on.
         task_incremental: Let each test choose only among its own domain's classes.
         test_split: The split to test on.
     """
-    catalogue = Catalogue.of(domains)
-    names = [domain.name for domain in catalogue.domains]
+    numbering = Numbering.of(domains)
+    names = [domain.name for domain in numbering.domains]
+    held_out = [held_out] if isinstance(held_out, str) else held_out
     for name in held_out:
         if name not in names:
             raise InputError(f"cannot hold out {name!r}: the domains are {', '.join(names)}")
@@ -59,7 +60,7 @@ def batch_stream(
     def shuffled(index: int, epoch: int) -> np.ndarray:
         rng = np.random.default_rng([seed, index, epoch])
         members = used if order == "shuffled" else [used[index]]
-        entries = np.concatenate([catalogue.entries(domain, "train") for domain in members])
+        entries = np.concatenate([numbering.entries(domain, "train") for domain in members])
         return entries[rng.permutation(len(entries))]
 
     if order == "shuffled":
@@ -78,26 +79,44 @@ def batch_stream(
             return _blend(lambda index: shuffled(index, epoch), sizes, stage, overlap)
         return shuffled(stage, epoch)
 
-    stages = tuple(
-        _feed(labels[s], functools.partial(stage_order, s), length, batch_size, epochs)
-        for s, length in enumerate(lengths)
-    )
-    classes = len(catalogue.datasets[0].class_names)
-    if len({data.class_names for data in catalogue.datasets}) > 1 and catalogue.targets is None:
+    @functools.cache
+    def first_showings() -> list[np.ndarray]:
+        """For each stage's first epoch. Only a domain that comes twice repeats an example."""
+        if len({domain.name for domain in used}) == len(used):
+            return [np.ones(length, bool) for length in lengths]
+        shown = np.concatenate([stage_order(stage, 0) for stage in range(len(lengths))])
+        first = np.zeros(len(shown), bool)
+        first[np.unique(shown, axis=0, return_index=True)[1]] = True
+        return np.split(first, np.cumsum(lengths)[:-1])
+
+    def stage_feed(stage: int) -> Feed:
+        size = lengths[stage]
+        feed = _feed(labels[stage], functools.partial(stage_order, stage), size, batch_size, epochs)
+
+        def fresh(start: int, stop: int) -> np.ndarray:
+            epoch, position, mask = _positions(start, stop, size, batch_size)
+            return first_showings()[stage][position] & mask & (epoch == 0)[:, None]
+
+        return replace(feed, fresh=fresh)
+
+    stages = tuple(map(stage_feed, range(len(lengths))))
+    classes = len(numbering.datasets[0].class_names)
+    if len({data.class_names for data in numbering.datasets}) > 1 and numbering.targets is None:
         raise InputError(
             "the data sets number their classes differently: pass them through `aligned`"
         )
 
-    def test(domain: Domain) -> Feed:
-        size = len(domain.rows(test_split))
-        feed = _feed(
-            (domain.name,), lambda _: catalogue.entries(domain, test_split), size, _TEST_BATCH, 1
-        )
-        allowed = np.isin(np.arange(classes), domain.classes) | (not task_incremental)
-        return replace(feed, allowed=allowed)
+    def test(domain: Domain, size: int) -> Feed:
+        # Domains of like size share a batch size, and so a compiled program.
+        like = (other for other in test_sizes if _size_class(other) == _size_class(size))
+        entries = functools.cache(lambda _: numbering.entries(domain, test_split))
+        feed = _feed((domain.name,), entries, size, min(max(like), _TEST_BATCH), 1)
+        own = np.isin(np.arange(classes), domain.classes)
+        return replace(feed, allowed=own | (not task_incremental), own=own)
 
-    tests = tuple(test(domain) for domain in catalogue.domains)
-    return assembled(catalogue, stages, tests, classes=classes)
+    test_sizes = [len(domain.rows(test_split)) for domain in numbering.domains]
+    tests = tuple(map(test, numbering.domains, test_sizes))
+    return assembled(numbering, stages, tests, classes=classes)
 
 
 def _feed(
@@ -107,18 +126,29 @@ def _feed(
     batch_size: int,
     epochs: int,
 ) -> Feed:
-    per_epoch = -(-size // batch_size)
-
     def plan(start: int, stop: int) -> Batch:
-        epoch, step = np.divmod(np.arange(start, stop), per_epoch)
-        position = step[:, None] * size // per_epoch + np.arange(batch_size)
-        mask = position < (step[:, None] + 1) * size // per_epoch
+        epoch, position, mask = _positions(start, stop, size, batch_size)
         entries = np.concatenate(
-            [epoch_order(int(e))[position[epoch == e] % size] for e in np.unique(epoch)]
+            [epoch_order(int(e))[position[epoch == e]] for e in np.unique(epoch)]
         )
         return Batch(x=entries[..., :2], y=entries[..., 2], mask=mask)
 
-    return Feed(domains=domains, steps=per_epoch * epochs, step_size=batch_size, plan=plan)
+    steps = -(-size // batch_size)
+    return Feed(
+        domains=domains, steps=steps * epochs, epoch_steps=steps, step_size=batch_size, plan=plan
+    )
+
+
+def _positions(start: int, stop: int, size: int, batch_size: int) -> tuple[np.ndarray, ...]:
+    """Each step's epoch, its examples' places in that epoch's order, and which are not padding."""
+    per_epoch = -(-size // batch_size)
+    epoch, step = np.divmod(np.arange(start, stop), per_epoch)
+    position = step[:, None] * size // per_epoch + np.arange(batch_size)
+    return epoch, position % size, position < (step[:, None] + 1) * size // per_epoch
+
+
+def _size_class(size: int) -> int:
+    return min(size, _TEST_BATCH).bit_length() // 2
 
 
 def _blend(

@@ -10,7 +10,7 @@ from cljax.checks import Count, InputError, Natural, checked
 from cljax.data.datasets import Dataset, Domain
 from cljax.data.hosting import assembled
 from cljax.data.scenarios import whole
-from cljax.data.streams import Catalogue, Feed, Stream
+from cljax.data.streams import Feed, Numbering, Stream
 from cljax.types import Batch, Episode
 
 
@@ -47,13 +47,13 @@ def episode_stream(
             another domain, at random, with a chance of one in so many.
     """
     staged = [whole(domain) for domain in domains]
-    catalogue = Catalogue.of(staged)
-    ways = ways if catalogue.targets is None else 1
+    numbering = Numbering.of(staged)
+    ways = ways if numbering.targets is None else 1
 
     def feed(sources: list[Domain], split: str, count: int, asked: int, entropy: list[int]) -> Feed:
         named = {d.name: d for d in sources}
         pools = [
-            _by_class(d, split, catalogue.entries(d, split), ways, shots + asked)
+            _by_class(d, split, numbering.entries(d, split), ways, shots + asked)
             for d in named.values()
         ]
         switching = switch_every and len(pools) > 1
@@ -86,6 +86,7 @@ def episode_stream(
             steps=steps,
             step_size=meta_batch,
             plan=plan,
+            epoch_steps=steps,
             allowed=np.ones(ways, bool),
         )
 
@@ -102,9 +103,9 @@ def episode_stream(
         feed(
             [domain], test_split, test_episodes, test_queries, [1, zlib.crc32(domain.name.encode())]
         )
-        for domain in catalogue.domains
+        for domain in numbering.domains
     )
-    return assembled(catalogue, stages, tests, classes=ways, episodic=True)
+    return assembled(numbering, stages, tests, classes=ways, episodic=True)
 
 
 def _course(entropy: list[int], count: int, domains: int, switch_every: int) -> np.ndarray:

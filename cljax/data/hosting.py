@@ -8,14 +8,14 @@ import jax
 import numpy as np
 
 from cljax.data import limits
-from cljax.data.streams import Catalogue, Feed, Stream
+from cljax.data.streams import Feed, Numbering, Stream
 from cljax.types import Batch, Tree, map_batches
 
 _BLOCK_BYTES = 2**26
 
 
 def assembled(
-    catalogue: Catalogue,
+    numbering: Numbering,
     stages: Sequence[Feed],
     tests: Sequence[Feed],
     *,
@@ -23,25 +23,25 @@ def assembled(
     episodic: bool = False,
 ) -> Stream:
     """A stream of feeds whose plans hold labels. A regression's get its targets in their place."""
-    if (targets := catalogue.targets) is not None:
+    if (targets := numbering.targets) is not None:
 
         def relabelled(feed: Feed) -> Feed:
             def plan(start: int, stop: int) -> Tree:
                 planned = feed.plan(start, stop)
                 return map_batches(lambda b: replace(b, y=targets[b.x[..., 0]]), planned)
 
-            return replace(feed, plan=plan, allowed=None)
+            return replace(feed, plan=plan, allowed=None, own=None)
 
         stages, tests = [relabelled(f) for f in stages], [relabelled(f) for f in tests]
         classes = targets.shape[1]
     stream = Stream(
-        catalogue=catalogue,
+        numbering=numbering,
         stages=tuple(stages),
         tests=tuple(tests),
         classes=classes,
         episodic=episodic,
     )
-    size = sum(data.x.nbytes for data in catalogue.datasets)
+    size = sum(data.x.nbytes for data in numbering.datasets)
     return on_host(stream) if size > limits.MOST_IN_MEMORY and size > _room() else stream
 
 
@@ -52,7 +52,7 @@ def on_host(stream: Stream) -> Stream:
     """
     if stream.hosted:
         return stream
-    reader = _Reader(stream.catalogue)
+    reader = _Reader(stream.numbering)
     stages, tests = (tuple(map(reader.feed, feeds)) for feeds in (stream.stages, stream.tests))
     return replace(stream, stages=stages, tests=tests, hosted=True)
 
@@ -64,8 +64,8 @@ def _room() -> int:
 class _Reader:
     """Holds the block in use and the next one, which a thread reads meanwhile."""
 
-    def __init__(self, catalogue: Catalogue) -> None:
-        self._arrays, self._views = [data.x for data in catalogue.datasets], catalogue.views()
+    def __init__(self, numbering: Numbering) -> None:
+        self._arrays, self._views = [data.x for data in numbering.datasets], numbering.views()
         self._thread = ThreadPoolExecutor(1)
         self._blocks: dict[tuple[Feed, int], Future[Tree]] = {}
 

@@ -5,6 +5,7 @@ A stream holds no copies of examples. The host makes *plans*: batches or episode
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -27,7 +28,11 @@ class Feed:
         steps: The number of batches, or of meta-batches.
         step_size: The examples, or the episodes, in each.
         plan: (start, stop) -> the plans of those steps, stacked. It has no hidden state.
+        epoch_steps: The steps of one pass, in which each example comes once.
+        fresh: (start, stop) -> whether each example is the stream's first showing of it
+            [steps, step_size]. None where all are, as with episodes.
         allowed: The outputs that a test chooses among [D].
+        own: The classes of a test's own domain [D].
         chunk: The most steps in one call to the device.
     """
 
@@ -35,18 +40,21 @@ class Feed:
     steps: int
     step_size: int
     plan: Callable[[int, int], Tree]
+    epoch_steps: int
+    fresh: Callable[[int, int], np.ndarray] | None = None
     allowed: np.ndarray | None = None
+    own: np.ndarray | None = None
     chunk: int = 256
 
 
 @dataclass(frozen=True, eq=False)
-class Catalogue:
+class Numbering:
     """Numbers the rows and the views (pixel maps) of some distinct domains."""
 
     domains: tuple[Domain, ...]
 
     @classmethod
-    def of(cls, domains: Sequence[Domain]) -> "Catalogue":
+    def of(cls, domains: Sequence[Domain]) -> "Numbering":
         named: dict[str, Domain] = {}
         for domain in domains:
             first = named.setdefault(domain.name, domain)
@@ -99,7 +107,7 @@ class Stream:
         hosted: Whether the inputs stay on the host. Plans then hold the inputs themselves.
     """
 
-    catalogue: Catalogue
+    numbering: Numbering
     stages: tuple[Feed, ...]
     tests: tuple[Feed, ...]
     classes: int
@@ -108,25 +116,30 @@ class Stream:
 
     @property
     def regression(self) -> bool:
-        return self.catalogue.targets is not None
+        return self.numbering.targets is not None
 
     def inputs(self) -> np.ndarray | None:
         """What goes to the device once, for `fetch` to read from."""
-        arrays = [data.x for data in self.catalogue.datasets]
+        arrays = [data.x for data in self.numbering.datasets]
         return None if self.hosted else arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+    @functools.cached_property
+    def starts(self) -> list[int]:
+        """The steps before each stage and, last, those of the whole stream."""
+        return [0, *itertools.accumulate(stage.steps for stage in self.stages)]
 
     @property
     def domains(self) -> tuple[str, ...]:
         return tuple(test.domains[0] for test in self.tests)
 
-    @property
+    @functools.cached_property
     def trained(self) -> np.ndarray:
         """Whether each stage trains on each domain [S, D], for `cljax.metrics`."""
-        return np.array([[name in s.domains for name in self.domains] for s in self.stages])
+        return np.array([np.isin(self.domains, stage.domains) for stage in self.stages])
 
     def iterate(self, feed: Feed) -> Iterator[Tree]:
         """A stage's or a test's data, step by step, for a loop of your own."""
-        inputs, views = jax.device_put((self.inputs(), self.catalogue.views()))
+        inputs, views = jax.device_put((self.inputs(), self.numbering.views()))
         for step in range(feed.steps):
             yield fetch(inputs, views, jax.tree.map(lambda a: a[0], feed.plan(step, step + 1)))
 

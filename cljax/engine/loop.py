@@ -42,7 +42,7 @@ class Group:
     ) -> None:
         self.runs, self.layout, self.inputs = runs, layout, inputs
         self.hooks, self.every_stage, self.observer = hooks, every_stage, observer
-        self.views = layout.stack([run.stream.catalogue.views() for run in runs])
+        self.views = layout.stack([run.stream.numbering.views() for run in runs])
         self.records = [Record() for _ in runs]
         if state is None:
             plans = layout.stack_plans([run.stream.stages[0].plan(0, 1) for run in runs])

@@ -142,7 +142,7 @@ class Executor:
             return
         if not (isinstance(memory.data, dict) and {"x", "y"} <= set(memory.data)):
             return
-        if stream.catalogue.datasets[0].x.dtype != "uint8":
+        if stream.numbering.datasets[0].x.dtype != "uint8":
             return  # The memory may hold standardised inputs, which `predict` would scale again.
         before, context = group.layout.compile_seconds, group.context(-1)
         values = group.layout.call(programs.memorisation, group.inputs, group.state, context)

@@ -39,7 +39,7 @@ class Problem:
 
     @classmethod
     def of(cls, config: Config, stream: Stream) -> "Problem":
-        first, scaled = stream.catalogue.datasets[0], config.settings.get("standardize", False)
+        first, scaled = stream.numbering.datasets[0], config.settings.get("standardize", False)
         scalings = _scalings(first) if scaled else (None, None)
         return cls(
             shape=first.x.shape[1:],

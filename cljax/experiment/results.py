@@ -30,7 +30,7 @@ def versions() -> dict[str, str]:
 def data_of(stream: Stream) -> dict[str, Any]:
     """Each data set's size and hash, and the classes of its splits where those differ."""
     found = {}
-    for data in stream.catalogue.datasets:
+    for data in stream.numbering.datasets:
         splits = {
             name: np.unique(data.y[data.split == index]).tolist()
             for index, name in enumerate(("train", "val", "test"))
