@@ -3,6 +3,7 @@ from . import bounds as bounds
 from . import buffers as buffers
 from . import crp as crp
 from . import data as data
+from . import encoders as encoders
 from . import gaussian as gaussian
 from . import losses as losses
 from . import metrics as metrics

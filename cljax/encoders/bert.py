@@ -1,0 +1,127 @@
+"""BERT (Devlin et al., 2019) and its relatives RoBERTa, DistilBERT and MPNet.
+
+A row of tokens may hold several texts. Each attends only to itself and counts its own positions,
+so its features are those that it would have alone.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from cljax.checks import InputError
+from cljax.encoders.hub import Tensors
+from cljax.encoders.pooling import Backbone, Part
+from cljax.encoders.transformer import HIGHEST, Block, read_layer, read_norm
+from cljax.types import Array, Tree
+
+_BERT = {
+    **{name: f"attention.self.{name}" for name in ("query", "key", "value")},
+    "out": "attention.output.dense",
+    "up": "intermediate.dense",
+    "down": "output.dense",
+    "norm1": "attention.output.LayerNorm",
+    "norm2": "output.LayerNorm",
+}
+_DISTILBERT = {
+    **{name: f"attention.{name[0]}_lin" for name in ("query", "key", "value")},
+    "out": "attention.out_lin",
+    "up": "ffn.lin1",
+    "down": "ffn.lin2",
+    "norm1": "sa_layer_norm",
+    "norm2": "output_layer_norm",
+}
+_MPNET = _BERT | {
+    **{name: f"attention.attn.{name[0]}" for name in ("query", "key", "value", "out")},
+    "norm1": "attention.LayerNorm",
+}
+LAYOUTS = {
+    "bert": _BERT,
+    "roberta": _BERT,
+    "xlm-roberta": _BERT,
+    "distilbert": _DISTILBERT,
+    "mpnet": _MPNET,
+}
+_MASKED = -1e30
+
+
+def read_bert(config: dict[str, Any], tensors: Tensors) -> Backbone:
+    """A text encoder, whose `run` takes token ids [N, T] and `members` [N, S, T].
+
+    `members[n, s, t]` says whether token t of row n belongs to that row's text s. Each part
+    comes back as [N, S, D].
+    """
+    kind = config["model_type"]
+    if config.get("position_embedding_type", "absolute") != "absolute" or config.get("is_decoder"):
+        raise InputError(
+            "this BERT's config.json changes its attention: wrap it with encoders.from_function"
+        )
+    distilled = kind == "distilbert"
+    block = Block(
+        heads=config["n_heads" if distilled else "num_attention_heads"],
+        epsilon=config.get("layer_norm_eps", 1e-12),
+        activation=config.get("activation" if distilled else "hidden_act", "gelu"),
+        norm_first=False,
+    )
+    layers = [
+        read_layer(
+            tensors, f"{'transformer' if distilled else 'encoder'}.layer.{i}.", LAYOUTS[kind]
+        )
+        for i in range(config["n_layers" if distilled else "num_hidden_layers"])
+    ]
+    # The others start counting positions after their padding token's id.
+    start = 0 if kind in ("bert", "distilbert") else config.get("pad_token_id", 1) + 1
+    positions = tensors["embeddings.position_embeddings.weight"][start:]
+    if kind not in ("distilbert", "mpnet"):
+        positions = positions + tensors["embeddings.token_type_embeddings.weight"][0]
+    weights = {
+        "words": tensors["embeddings.word_embeddings.weight"],
+        "positions": positions,
+        "norm": read_norm(tensors, "embeddings.LayerNorm"),
+        "layers": layers,
+    }
+    if kind == "mpnet":
+        weights["distances"] = tensors["encoder.relative_attention_bias.weight"]
+    return Backbone(
+        weights=weights,
+        run=functools.partial(_run, block),
+        widths=[positions.shape[1]] * len(layers),
+        settings={"type": kind, "layers": len(layers), **dataclasses.asdict(block)},
+        pooling="mean",
+    )
+
+
+def _run(
+    block: Block, weights: Tree, inputs: tuple[Array, Array], parts: Sequence[Part]
+) -> list[Array]:
+    ids, members = inputs
+    count, length = ids.shape
+    ranks = jnp.cumsum(members, axis=2) * members  # From 1 within each text, and 0 elsewhere.
+    positions = jnp.maximum(ranks.max(1) - 1, 0)
+    x = jnp.take(weights["words"], ids, axis=0, mode="clip")
+    x += jnp.take(weights["positions"], positions, axis=0, mode="clip")
+    x = block.norm(weights["norm"], x.reshape(-1, x.shape[-1]))
+
+    owners = jnp.where(members.any(1), members.argmax(1), -1)
+    bias = jnp.where(owners[:, None, :, None] == owners[:, None, None, :], 0.0, _MASKED)
+    if "distances" in weights:
+        bias += jnp.take(weights["distances"].T, _distance_buckets(length), axis=1)
+    shares = {
+        "class": (ranks == 1).astype(x.dtype),
+        "mean": members / jnp.maximum(members.sum(2, keepdims=True), 1).astype(x.dtype),
+    }
+    outputs = []
+    for layer in weights["layers"]:
+        x = block(layer, x, length, bias)
+        outputs.append(x.reshape(count, length, -1))
+    return [jnp.matmul(shares[kind], outputs[layer], precision=HIGHEST) for layer, kind in parts]
+
+
+def _distance_buckets(length: int) -> np.ndarray:
+    """MPNet's 16 buckets a side [T, T]: one for each distance below 8, then two an octave."""
+    ahead = np.arange(length) - np.arange(length)[:, None]
+    edges = [*range(1, 8), *(8 * 2 ** (step / 2) for step in range(8))]
+    return np.digitize(np.abs(ahead), edges) + 16 * (ahead > 0)

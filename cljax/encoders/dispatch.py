@@ -1,0 +1,61 @@
+"""Runs a network over a stream of examples, in batches that are split between all devices."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from cljax.types import Array, Tree
+
+_CPU_TOKENS = 1024
+"""In one device's batch. A CPU's products are at full speed here, and larger batches only add
+memory traffic."""
+_ACCELERATOR_TOKENS = 16384
+
+
+class Dispatcher:
+    """Compiles `function(weights, batch)`, and copies the weights to the devices, on first use."""
+
+    def __init__(self, function: Callable[[Tree, Any], Array], weights: Tree) -> None:
+        self._function, self._weights = function, weights
+
+    @functools.cached_property
+    def _program(self) -> Callable[[Tree], Array]:
+        mesh = Mesh(np.array(jax.local_devices()), ("examples",))
+        whole, split = PartitionSpec(), PartitionSpec("examples")
+        weights = jax.device_put(self._weights, NamedSharding(mesh, whole))
+        program = jax.jit(
+            jax.shard_map(self._function, mesh=mesh, in_specs=(whole, split), out_specs=split)
+        )
+        return lambda batch: program(weights, jax.device_put(batch, NamedSharding(mesh, split)))
+
+    def batch_size(self, count: int, tokens: float) -> int:
+        """The size of the batches for `count` examples that each cost about so many tokens.
+
+        A few examples get 1, 4, 16, ... places on each device. That keeps a single prediction
+        quick, and the number of compiled shapes small.
+        """
+        budget = _CPU_TOKENS if jax.default_backend() == "cpu" else _ACCELERATOR_TOKENS
+        devices, most, size = jax.local_device_count(), max(round(budget / tokens), 1), 1
+        while size * devices < count and size < most:
+            size *= 4
+        return min(size, most) * devices
+
+    def __call__(self, examples: Iterable[Tree], batch_size: int) -> Iterator[np.ndarray]:
+        """Each example's output. The next batch is gathered while the devices work on this one."""
+        examples = iter(examples)
+        running: tuple[Array, int] | None = None
+        while True:
+            batch = list(itertools.islice(examples, batch_size))
+            finished, running = running, None
+            if batch:
+                padded = batch + batch[-1:] * (batch_size - len(batch))
+                running = self._program(jax.tree.map(lambda *x: np.stack(x), *padded)), len(batch)
+            if finished:
+                yield from np.asarray(finished[0])[: finished[1]]
+            if not running:
+                return

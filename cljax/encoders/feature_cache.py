@@ -1,0 +1,226 @@
+"""Stores each input's features on the disk, so that they are computed once.
+
+An encoder has one SQLite file, named after a hash of its record, with a row for each input, keyed
+by a hash of the input's content. SQLite's transactions make it safe to kill a pass at any moment,
+and to share the file between processes.
+"""
+
+import contextlib
+import hashlib
+import itertools
+import json
+import os
+import sqlite3
+import sys
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tqdm
+from PIL import Image
+
+from cljax.checks import InputError
+from cljax.data.limits import cache_folder
+from cljax.encoders import pictures
+from cljax.encoders.interface import Encoder, Inputs
+from cljax.types import Array, Tree
+
+CACHE_FORMAT = 1
+"""Raise it when the keys, the table, or the features that a given record yields change."""
+
+_KEYS_A_QUERY = 500
+_KEYS_A_TASK = 64
+_SECONDS_BETWEEN_WRITES = 2.0
+_SECONDS_TO_WAIT_FOR_A_WRITER = 600.0
+
+
+def cached(
+    encoder: Encoder, folder: str | os.PathLike[str] | None = None, *, progress: bool = True
+) -> Encoder:
+    """The same encoder, computing only the features that are not yet on the disk.
+
+    An input is recognised by its content, whatever its file's name or its place in the list. An
+    encoder is recognised by its weights, pooling, precision and preprocessing, or by its name
+    alone if it is a user's function.
+
+    Args:
+        folder: Where to keep the features. The default is `features` in cljax's cache folder.
+        progress: Whether a pass that takes a while shows a progress bar on standard error.
+    """
+    inner = encoder._inner if isinstance(encoder, _Cached) else encoder
+    return _Cached(inner, Path(folder or cache_folder() / "features"), progress)
+
+
+class _Cached(Encoder):
+    def __init__(self, inner: Encoder, folder: Path, progress: bool) -> None:
+        super().__init__(inner.record)
+        self._inner, self._progress, self.weights = inner, progress, inner.weights
+        identity = inner.record
+        if "sha256" in identity:  # The same weights from another place give the same features.
+            del identity["name"], identity["revision"]
+        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+        self._path = folder / f"v{CACHE_FORMAT}-{digest[:32]}.sqlite"
+
+    def prepare(self, inputs: Inputs) -> np.ndarray:
+        return self._inner.prepare(inputs)
+
+    def apply(self, weights: Tree, prepared: Array) -> Array:
+        return self._inner.apply(weights, prepared)
+
+    def save_preprocessing(self, folder: str | os.PathLike[str]) -> list[Path]:
+        return self._inner.save_preprocessing(folder)
+
+    def _encode(self, inputs: Inputs, rows: Sequence[int]) -> Iterator[tuple[int, np.ndarray]]:
+        places: dict[bytes, list[int]] = {}
+        for row, key in zip(rows, _keys(self.modality, inputs, rows), strict=True):
+            places.setdefault(key, []).append(row)
+        with contextlib.closing(_Table(self._path, self._record)) as table:
+            for key, feature in table.read(list(places)):
+                yield from ((row, feature) for row in places.pop(key))
+            if not places:
+                return
+            keys = {copies[0]: key for key, copies in places.items()}
+            known = len(rows) - len(keys)
+            with self._bar(known, len(rows)) as bar:
+                for some in _in_spells(self._inner._finite(inputs, list(keys))):
+                    table.write([(keys[row], feature) for row, feature in some])
+                    bar.update(len(some))
+                    # If another process wrote a row first, every reader gets that one's rounding.
+                    stored = dict(table.read([keys[row] for row, _ in some]))
+                    for first, feature in some:
+                        key = keys[first]
+                        yield from ((row, stored.get(key, feature)) for row in places[key])
+
+    def _bar(self, done: int, total: int) -> tqdm.tqdm:
+        live = bool(sys.stderr and sys.stderr.isatty())
+        return tqdm.tqdm(
+            desc=f"Encoding with {Path(self.name).name}",
+            unit=f" {self.modality}s",
+            initial=done,
+            total=total,
+            file=sys.stderr if live else _Lines(),
+            mininterval=0.5 if live else 20,
+            miniters=1,
+            delay=1,
+            disable=not self._progress,
+        )
+
+
+class _Lines:
+    """Gives each state of a progress bar a line of its own, for a log file."""
+
+    def write(self, text: str) -> None:
+        if text.strip():
+            print(text.strip(), file=sys.stderr, flush=True)
+
+    def flush(self) -> None:
+        """Does nothing, since `write` has flushed."""
+
+
+def _in_spells(items: Iterator[Any]) -> Iterator[list[Any]]:
+    """Groups items by the few seconds in which they came. Those before a failure are not lost."""
+    some, start = [], time.monotonic()
+    try:
+        for item in items:
+            some.append(item)
+            if time.monotonic() - start >= _SECONDS_BETWEEN_WRITES:
+                yield some
+                some, start = [], time.monotonic()
+    except Exception:
+        yield some
+        raise
+    yield some
+
+
+def _keys(modality: str, inputs: Inputs, rows: Sequence[int]) -> Iterator[bytes]:
+    if modality == "text":
+        return (hashlib.sha256(inputs[row].encode()).digest() for row in rows)
+
+    def some_keys(start: int) -> list[bytes]:
+        return [_image_key(inputs[row], row) for row in rows[start : start + _KEYS_A_TASK]]
+
+    starts = range(0, len(rows), _KEYS_A_TASK)
+    if isinstance(inputs, np.ndarray) and inputs.dtype == np.uint8:  # No file to wait for.
+        return itertools.chain.from_iterable(map(some_keys, starts))
+    return itertools.chain.from_iterable(pictures.in_threads(some_keys, starts, ahead=0))
+
+
+def _image_key(image: Any, row: int) -> bytes:
+    """A hash of a file's bytes, which spares decoding it, or else of the pixels."""
+    with pictures.naming(image, row):
+        if isinstance(image, str | os.PathLike):
+            with open(image, "rb") as file:
+                return b"f" + hashlib.file_digest(file, "sha256").digest()
+        if isinstance(image, bytes):
+            return b"f" + hashlib.sha256(image).digest()
+        if isinstance(image, Image.Image) or callable(image):
+            image = pictures.decoded(image, row)
+        array = np.ascontiguousarray(pictures.pixels(image))
+        digest = hashlib.sha256(str(array.shape).encode())
+        digest.update(array)
+        return b"p" + digest.digest()
+
+
+class _Table:
+    """One encoder's file of features."""
+
+    def __init__(self, path: Path, record: dict[str, Any]) -> None:
+        self._path, self._size = path, record["size"]
+        with self._explained():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._database = sqlite3.connect(path, timeout=_SECONDS_TO_WAIT_FOR_A_WRITER)
+            # The record is there for whoever wonders what a file holds.
+            self._database.executescript(
+                "CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, value BLOB NOT NULL);"
+                "CREATE TABLE IF NOT EXISTS encoder (record TEXT PRIMARY KEY);"
+            )
+        self._record = json.dumps(record)
+
+    def read(self, keys: Sequence[bytes]) -> Iterator[tuple[bytes, np.ndarray]]:
+        """Those of the keys that are stored, with their features."""
+        for start in range(0, len(keys), _KEYS_A_QUERY):
+            some = keys[start : start + _KEYS_A_QUERY]
+            query = f"SELECT key, value FROM features WHERE key IN ({','.join('?' * len(some))})"
+            with self._explained():
+                found = self._database.execute(query, some).fetchall()
+            for key, value in found:
+                if _intact(value, self._size):
+                    yield key, np.frombuffer(value, "<f4", self._size)
+                else:  # It will be computed and stored again.
+                    with self._explained(), self._database:
+                        self._database.execute("DELETE FROM features WHERE key = ?", [key])
+
+    def write(self, rows: Sequence[tuple[bytes, np.ndarray]]) -> None:
+        values = [(key, _sealed(feature.astype("<f4").tobytes())) for key, feature in rows]
+        with self._explained(), self._database:
+            self._database.execute("INSERT OR IGNORE INTO encoder VALUES (?)", [self._record])
+            self._database.executemany("INSERT OR IGNORE INTO features VALUES (?, ?)", values)
+
+    def close(self) -> None:
+        self._database.close()
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.OperationalError) as error:
+            raise InputError(
+                f"cannot use the feature cache {self._path} ({error}): free some space, "
+                "or point XDG_CACHE_HOME at a folder that you may write to"
+            ) from error
+        except sqlite3.DatabaseError as error:
+            raise InputError(
+                f"the feature cache {self._path} is damaged ({error}): delete it"
+            ) from error
+
+
+def _sealed(value: bytes) -> bytes:
+    """Appends a checksum, since SQLite does not notice damage inside a value."""
+    return value + zlib.crc32(value).to_bytes(4, "little")
+
+
+def _intact(value: Any, size: int) -> bool:
+    return isinstance(value, bytes) and len(value) == 4 * size + 4 and value == _sealed(value[:-4])

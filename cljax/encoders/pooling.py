@@ -1,0 +1,66 @@
+"""Which summaries of which layers make up a feature, and how they are joined."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from cljax.checks import InputError
+from cljax.types import Array, Tree
+
+Pooling = Literal["class", "mean", "two-layers", "four-layers"]
+
+
+class Part(NamedTuple):
+    """The class token of a layer, counted from 0, or the mean of its other tokens."""
+
+    layer: int
+    kind: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backbone:
+    """A pretrained network without its head.
+
+    Attributes:
+        weights: Its arrays.
+        run: (weights, inputs, parts) -> an array [..., width] for each part.
+        widths: The width of each layer's output, or of each stage's in a ResNet.
+        settings: Everything besides the weights that decides its outputs, as JSON.
+        pooling: The pooling to use if none is asked for.
+        has_class_token: False for a convolutional network.
+    """
+
+    weights: Tree
+    run: Callable[[Tree, Any, Sequence[Part]], list[Array]]
+    widths: list[int]
+    settings: dict[str, Any]
+    pooling: Pooling
+    has_class_token: bool = True
+
+
+def parts_of(pooling: Pooling, backbone: Backbone) -> list[Part]:
+    """The parts of a feature, in the order in which they are joined."""
+    depth = len(backbone.widths)
+    if pooling == "class" and not backbone.has_class_token:
+        raise InputError("a ResNet has no class token: use the pooling 'mean'")
+    if pooling in ("class", "mean"):
+        return [Part(depth - 1, pooling)]
+    quarters = (3, 4) if pooling == "two-layers" else (1, 2, 3, 4)
+    layers = sorted({max(depth * quarter // 4, 1) - 1 for quarter in quarters})
+    kinds = ("class", "mean") if backbone.has_class_token else ("mean",)
+    return [Part(layer, kind) for layer in layers for kind in kinds]
+
+
+def joined(parts: Sequence[Array], normalize: bool) -> Array:
+    """Concatenates the parts. With `normalize`, they weigh the same and the whole has length 1."""
+    if normalize:
+        parts = [_unit(part) / math.sqrt(len(parts)) for part in parts]
+    return jnp.concatenate(parts, axis=-1)
+
+
+def _unit(x: Array) -> Array:
+    return x * jax.lax.rsqrt(jnp.maximum(jnp.sum(x * x, axis=-1, keepdims=True), 1e-24))
