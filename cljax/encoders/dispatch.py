@@ -1,15 +1,18 @@
 """Runs a network over a stream of examples, in batches that are split between all devices."""
 
+import collections
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from cljax.types import Array, Tree
+
+T = TypeVar("T")
 
 _CPU_TOKENS = 1024
 """In one device's batch. A CPU's products are at full speed here, and larger batches only add
@@ -45,17 +48,24 @@ class Dispatcher:
             size *= 4
         return min(size, most) * devices
 
-    def __call__(self, examples: Iterable[Tree], batch_size: int) -> Iterator[np.ndarray]:
-        """Each example's output. The next batch is gathered while the devices work on this one."""
+    def __call__(
+        self, examples: Iterable[tuple[T, Tree]], batch_size: int
+    ) -> Iterator[tuple[T, np.ndarray]]:
+        """Turns pairs (tag, example) into pairs (tag, output).
+
+        The next batch is gathered and queued while the devices work on this one.
+        """
         examples = iter(examples)
-        running: tuple[Array, int] | None = None
-        while True:
-            batch = list(itertools.islice(examples, batch_size))
-            finished, running = running, None
-            if batch:
-                padded = batch + batch[-1:] * (batch_size - len(batch))
-                running = self._program(jax.tree.map(lambda *x: np.stack(x), *padded)), len(batch)
-            if finished:
-                yield from np.asarray(finished[0])[: finished[1]]
-            if not running:
-                return
+        running: collections.deque[tuple[Sequence[T], Array]] = collections.deque()
+        while pairs := list(itertools.islice(examples, batch_size)):
+            tags, batch = zip(*pairs, strict=True)
+            padded = batch + batch[-1:] * (batch_size - len(batch))
+            running.append((tags, self._program(jax.tree.map(lambda *x: np.stack(x), *padded))))
+            if len(running) > 1:
+                yield from _fetched(*running.popleft())
+        if running:
+            yield from _fetched(*running.popleft())
+
+
+def _fetched(tags: Sequence[T], outputs: Array) -> Iterator[tuple[T, np.ndarray]]:
+    return zip(tags, np.asarray(outputs)[: len(tags)], strict=True)

@@ -7,7 +7,6 @@ and to share the file between processes.
 
 import contextlib
 import hashlib
-import itertools
 import json
 import os
 import sqlite3
@@ -25,14 +24,14 @@ from PIL import Image
 from cljax.checks import InputError
 from cljax.data.limits import cache_folder
 from cljax.encoders import pictures
-from cljax.encoders.interface import Encoder, Inputs
+from cljax.encoders.interface import Encoded, Encoder, Inputs, OnError
 from cljax.types import Array, Tree
 
 CACHE_FORMAT = 1
 """Raise it when the keys, the table, or the features that a given record yields change."""
 
 _KEYS_A_QUERY = 500
-_KEYS_A_TASK = 64
+_SECONDS_BEFORE_A_BAR = 1.0
 _SECONDS_BETWEEN_WRITES = 2.0
 _SECONDS_TO_WAIT_FOR_A_WRITER = 600.0
 
@@ -64,6 +63,9 @@ class _Cached(Encoder):
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
         self._path = folder / f"v{CACHE_FORMAT}-{digest[:32]}.sqlite"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Cached, (self._inner, self._path.parent, self._progress)
+
     def prepare(self, inputs: Inputs) -> np.ndarray:
         return self._inner.prepare(inputs)
 
@@ -73,19 +75,27 @@ class _Cached(Encoder):
     def save_preprocessing(self, folder: str | os.PathLike[str]) -> list[Path]:
         return self._inner.save_preprocessing(folder)
 
-    def _encode(self, inputs: Inputs, rows: Sequence[int]) -> Iterator[tuple[int, np.ndarray]]:
+    def _encode(self, inputs: Inputs, rows: Sequence[int], on_error: OnError) -> Encoded:
         places: dict[bytes, list[int]] = {}
-        for row, key in zip(rows, _keys(self.modality, inputs, rows), strict=True):
+        for row, key in _keys(self.modality, inputs, rows, on_error):
             places.setdefault(key, []).append(row)
         with contextlib.closing(_Table(self._path, self._record)) as table:
             for key, feature in table.read(list(places)):
                 yield from ((row, feature) for row in places.pop(key))
             if not places:
                 return
+            # Of equal inputs, only the first is encoded.
             keys = {copies[0]: key for key, copies in places.items()}
-            known = len(rows) - len(keys)
-            with self._bar(known, len(rows)) as bar:
-                for some in _in_spells(self._inner._finite(inputs, list(keys))):
+            failed: list[int] = []
+
+            def report(row: int, error: InputError) -> None:
+                failed.append(row)
+                if on_error:
+                    on_error(row, error)
+
+            computed = self._inner._finite(inputs, list(keys), on_error and report)
+            with self._bar(len(rows) - len(keys), len(rows)) as bar:
+                for some in _in_spells(computed):
                     table.write([(keys[row], feature) for row, feature in some])
                     bar.update(len(some))
                     # If another process wrote a row first, every reader gets that one's rounding.
@@ -93,6 +103,9 @@ class _Cached(Encoder):
                     for first, feature in some:
                         key = keys[first]
                         yield from ((row, stored.get(key, feature)) for row in places[key])
+        # Each copy of an unreadable file is reported under its own name.
+        copies = [row for first in failed for row in places[keys[first]][1:]]
+        yield from self._inner._finite(inputs, copies, on_error)
 
     def _bar(self, done: int, total: int) -> tqdm.tqdm:
         live = bool(sys.stderr and sys.stderr.isatty())
@@ -104,7 +117,7 @@ class _Cached(Encoder):
             file=sys.stderr if live else _Lines(),
             mininterval=0.5 if live else 20,
             miniters=1,
-            delay=1,
+            delay=_SECONDS_BEFORE_A_BAR,
             disable=not self._progress,
         )
 
@@ -130,22 +143,21 @@ def _in_spells(items: Iterator[Any]) -> Iterator[list[Any]]:
                 yield some
                 some, start = [], time.monotonic()
     except Exception:
-        yield some
+        if some:
+            yield some
         raise
-    yield some
+    if some:
+        yield some
 
 
-def _keys(modality: str, inputs: Inputs, rows: Sequence[int]) -> Iterator[bytes]:
+def _keys(
+    modality: str, inputs: Inputs, rows: Sequence[int], on_error: OnError
+) -> Iterator[tuple[int, bytes]]:
     if modality == "text":
-        return (hashlib.sha256(inputs[row].encode()).digest() for row in rows)
-
-    def some_keys(start: int) -> list[bytes]:
-        return [_image_key(inputs[row], row) for row in rows[start : start + _KEYS_A_TASK]]
-
-    starts = range(0, len(rows), _KEYS_A_TASK)
+        return ((row, hashlib.sha256(inputs[row].encode()).digest()) for row in rows)
     if isinstance(inputs, np.ndarray) and inputs.dtype == np.uint8:  # No file to wait for.
-        return itertools.chain.from_iterable(map(some_keys, starts))
-    return itertools.chain.from_iterable(pictures.in_threads(some_keys, starts, ahead=0))
+        return ((row, _pixel_key(inputs[row])) for row in rows)
+    return pictures.in_threads(lambda row: _image_key(inputs[row], row), rows, 256, on_error)
 
 
 def _image_key(image: Any, row: int) -> bytes:
@@ -158,10 +170,12 @@ def _image_key(image: Any, row: int) -> bytes:
             return b"f" + hashlib.sha256(image).digest()
         if isinstance(image, Image.Image) or callable(image):
             image = pictures.decoded(image, row)
-        array = np.ascontiguousarray(pictures.pixels(image))
-        digest = hashlib.sha256(str(array.shape).encode())
-        digest.update(array)
-        return b"p" + digest.digest()
+        return _pixel_key(image)
+
+
+def _pixel_key(image: Any) -> bytes:
+    array = pictures.pixels(image)
+    return b"p" + hashlib.sha256(str(array.shape).encode() + array.tobytes()).digest()
 
 
 class _Table:

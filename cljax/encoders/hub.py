@@ -75,7 +75,11 @@ class Repository:
     """
 
     def __init__(self, name: str | os.PathLike[str], revision: str | None = None) -> None:
+        if not isinstance(name, str | os.PathLike) or name == "":
+            raise InputError(f"an encoder is given by a name or a folder, not {name!r}")
         folder = Path(name).expanduser()
+        if folder.is_file():
+            raise InputError(f"{name} is one file of a checkpoint: give its folder")
         self._local = folder.is_dir()
         self.name = str(folder.absolute()) if self._local else str(name)
         self.revision = revision

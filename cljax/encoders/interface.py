@@ -4,10 +4,11 @@ import abc
 import copy
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
+import jax
 import numpy as np
 
 from cljax.checks import InputError
@@ -15,6 +16,9 @@ from cljax.types import Array, Tree
 
 Modality: TypeAlias = Literal["image", "text"]
 Inputs: TypeAlias = Sequence[Any] | np.ndarray
+OnError: TypeAlias = Callable[[int, InputError], None] | None
+Encoded: TypeAlias = Iterator[tuple[int, np.ndarray]]
+"""Rows of the inputs, each with its feature, in any order."""
 
 RECORD_FORMAT = 1
 
@@ -56,15 +60,23 @@ class Encoder(abc.ABC):
     def __repr__(self) -> str:
         return f"<{self.modality} encoder {self.name}, with {self.size} features>"
 
-    def __call__(self, inputs: Inputs) -> np.ndarray:
+    def __deepcopy__(self, memo: Any) -> "Encoder":
+        """An encoder never changes, so scikit-learn's `clone` need not copy its weights."""
+        return self
+
+    def __call__(self, inputs: Inputs, *, on_error: OnError = None) -> np.ndarray:
         """The features of N inputs, as float32 [N, D]. No input's depend on another's.
+
+        Args:
+            on_error: If given, it is called with the row and the error of each image that cannot
+                be read. That row's features are NaN, and the other images are still encoded.
 
         Raises:
             InputError: If an input cannot be read. The message names it.
         """
         inputs = self._checked(inputs)
-        features = np.empty((len(inputs), self.size), np.float32)
-        for row, feature in self._finite(inputs, range(len(inputs))):
+        features = np.full((len(inputs), self.size), np.nan, np.float32)
+        for row, feature in self._finite(inputs, range(len(inputs)), on_error):
             features[row] = feature
         return features
 
@@ -89,11 +101,11 @@ class Encoder(abc.ABC):
         raise self._opaque()
 
     @abc.abstractmethod
-    def _encode(self, inputs: Inputs, rows: Sequence[int]) -> Iterator[tuple[int, np.ndarray]]:
-        """Each of those rows with its feature, in any order, in bounded memory."""
+    def _encode(self, inputs: Inputs, rows: Sequence[int], on_error: OnError) -> Encoded:
+        """Encodes those rows, in memory that does not grow with their pixels."""
 
-    def _finite(self, inputs: Inputs, rows: Sequence[int]) -> Iterator[tuple[int, np.ndarray]]:
-        for row, feature in self._encode(inputs, rows):
+    def _finite(self, inputs: Inputs, rows: Sequence[int], on_error: OnError) -> Encoded:
+        for row, feature in self._encode(inputs, rows, on_error):
             if not np.isfinite(feature).all():
                 raise InputError(
                     f"{self.name} gives {self.modality} {row} features that are not finite: "
@@ -104,14 +116,14 @@ class Encoder(abc.ABC):
     def _checked(self, inputs: Any) -> Inputs:
         """The inputs, in a form that can be indexed by position."""
         kind = self.modality
-        if isinstance(inputs, str | bytes | Mapping) or not (
-            isinstance(inputs, Iterable) or hasattr(inputs, "__getitem__")
-        ):
+        several = isinstance(inputs, Iterable) or hasattr(inputs, "__getitem__")
+        one = isinstance(inputs, str | bytes | Mapping) or getattr(inputs, "ndim", 1) == 0
+        if one or not several:
             raise InputError(
                 f"{self.name} takes a list of {kind}s, not one {type(inputs).__name__}: "
                 "put it in a list"
             )
-        if hasattr(inputs, "__array__"):
+        if isinstance(inputs, jax.Array) or hasattr(inputs, "iloc"):
             inputs = np.asarray(inputs)  # A pandas column would be indexed by its labels.
         elif not (hasattr(inputs, "__len__") and hasattr(inputs, "__getitem__")):
             inputs = list(inputs)

@@ -3,9 +3,11 @@
 import collections
 import contextlib
 import io
+import itertools
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,12 +17,15 @@ from PIL import Image, ImageOps
 
 from cljax.checks import InputError
 from cljax.encoders.hub import Repository, one_line, read_json
+from cljax.encoders.interface import OnError
 
 T = TypeVar("T")
 
 # Some of Pillow's other formats start outside programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
 _THREADS = min(os.cpu_count() or 1, 16)
+_LOCKS = [threading.Lock() for _ in range(61)]
+"""A PIL image reads its file on first use, which two threads must not do at once."""
 _LONGEST_RESIZED = 16
 """In multiples of the shorter side. Of a longer strip, only the part that is kept is resized."""
 
@@ -140,7 +145,8 @@ def decoded(image: Any, row: int) -> Image.Image:
             raise ValueError(f"it has {image.width:,} by {image.height:,} pixels")
         if 0 in image.size:
             raise ValueError("it has no pixels")
-        picture = ImageOps.exif_transpose(image)
+        with _LOCKS[id(image) % len(_LOCKS)]:
+            picture = ImageOps.exif_transpose(image)
         if picture.mode.startswith("I;16") or (picture.mode, image.format) == ("I", "PPM"):
             picture = Image.fromarray(np.rint(np.asarray(picture) / 257).astype(np.uint8))
         if picture.mode in ("I", "F"):
@@ -177,16 +183,23 @@ def naming(image: Any, row: int) -> Iterator[None]:
         raise InputError(f"cannot read {name} ({cause}): convert, replace or remove it") from error
 
 
-def in_threads(function: Callable[[int], T], rows: Iterable[int], ahead: int) -> Iterator[T]:
-    """`function` of each row, in order, with at most `ahead` results waiting in memory."""
+def in_threads(
+    function: Callable[[int], T], rows: Iterable[int], ahead: int, on_error: OnError = None
+) -> Iterator[tuple[int, T]]:
+    """Each row with `function` of it, in order, with about `ahead` results waiting in memory.
+
+    With `on_error`, a row that raises an `InputError` is reported to it and left out.
+    """
     pool = ThreadPoolExecutor(_THREADS)
-    waiting: collections.deque[Future[T]] = collections.deque()
+    started = ((row, pool.submit(function, row)) for row in rows)
     try:
-        for row in rows:
-            waiting.append(pool.submit(function, row))
-            if len(waiting) > max(ahead, _THREADS):
-                yield waiting.popleft().result()
+        waiting = collections.deque(itertools.islice(started, max(ahead, _THREADS)))
         while waiting:
-            yield waiting.popleft().result()
+            row, future = waiting.popleft()
+            waiting.extend(itertools.islice(started, 1))
+            if on_error and isinstance(error := future.exception(), InputError):
+                on_error(row, error)
+            else:
+                yield row, future.result()
     finally:
         pool.shutdown(cancel_futures=True)

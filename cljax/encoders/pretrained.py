@@ -16,7 +16,7 @@ from cljax.checks import InputError, Rule, checked, require
 from cljax.encoders import bert, pictures, residual, vision, wordpieces
 from cljax.encoders.dispatch import Dispatcher
 from cljax.encoders.hub import Repository, one_line
-from cljax.encoders.interface import RECORD_FORMAT, Encoder, Inputs
+from cljax.encoders.interface import RECORD_FORMAT, Encoded, Encoder, Inputs, OnError
 from cljax.encoders.pooling import Backbone, Pooling, joined, parts_of
 from cljax.types import Array, Tree
 
@@ -153,6 +153,10 @@ class _Pretrained(Encoder):
 
         self.weights = jax.tree.map_with_path(placed, backbone.weights)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process, such as a worker of a grid search, reopens the checkpoint."""
+        return from_record, (self.record,)
+
     def _pooled(self, weights: Tree, inputs: Any) -> Array:
         return joined(self._run(weights, inputs, self._parts), self._record["normalize"])
 
@@ -188,7 +192,7 @@ class _ImageEncoder(_Pretrained):
 
     def prepare(self, inputs: Inputs) -> np.ndarray:
         inputs, side = self._checked(inputs), self._framing.image_size
-        framed = self._framed(inputs, range(len(inputs)), ahead=64)
+        framed = (image for _, image in self._framed(inputs, range(len(inputs)), ahead=64))
         return np.fromiter(framed, np.dtype((np.uint8, (side, side, 3))), len(inputs))
 
     def apply(self, weights: Tree, prepared: Array) -> Array:
@@ -203,14 +207,16 @@ class _ImageEncoder(_Pretrained):
         mean, std = (np.array(x, np.float32) for x in (self._framing.mean, self._framing.std))
         return self._pooled(weights, (jnp.asarray(prepared, jnp.float32) * scale - mean) / std)
 
-    def _framed(self, inputs: Inputs, rows: Sequence[int], ahead: int) -> Iterator[np.ndarray]:
+    def _framed(
+        self, inputs: Inputs, rows: Sequence[int], ahead: int, on_error: OnError = None
+    ) -> Iterator[tuple[int, np.ndarray]]:
         return pictures.in_threads(
-            lambda row: self._framing(pictures.decoded(inputs[row], row)), rows, ahead
+            lambda row: self._framing(pictures.decoded(inputs[row], row)), rows, ahead, on_error
         )
 
-    def _encode(self, inputs: Inputs, rows: Sequence[int]) -> Iterator[tuple[int, np.ndarray]]:
+    def _encode(self, inputs: Inputs, rows: Sequence[int], on_error: OnError) -> Encoded:
         size = self._dispatcher.batch_size(len(rows), (self._framing.image_size / 14) ** 2)
-        return zip(rows, self._dispatcher(self._framed(inputs, rows, size), size), strict=True)
+        return self._dispatcher(self._framed(inputs, rows, size, on_error), size)
 
 
 class _TextEncoder(_Pretrained):
@@ -254,13 +260,12 @@ class _TextEncoder(_Pretrained):
 
     def apply(self, weights: Tree, prepared: Array) -> Array:
         longest = self._tokenizer.max_tokens
-        is_ids = prepared.ndim == 2 and jnp.issubdtype(prepared.dtype, jnp.signedinteger)
-        if not is_ids or prepared.shape[1] > longest:
+        if prepared.ndim != 2 or prepared.shape[1] > longest:
             raise InputError(
-                f"{self.name} takes token ids [N, at most {longest}], not {prepared.dtype} "
-                f"{list(prepared.shape)}: pass the texts through encoder.prepare"
+                f"{self.name} takes token ids [N, at most {longest}], not {list(prepared.shape)}: "
+                "pass the texts through encoder.prepare"
             )
-        ids = jnp.asarray(prepared)
+        ids = jnp.asarray(prepared, jnp.int32)  # A Dataset holds them as floats, which are exact.
         return self._pooled(weights, (ids, ids[:, None] != wordpieces.PADDING))[:, 0]
 
     def save_preprocessing(self, folder: str | os.PathLike[str]) -> list[Path]:
@@ -275,12 +280,10 @@ class _TextEncoder(_Pretrained):
             some = rows[start : start + _TEXTS_AT_ONCE]
             yield some, self._tokenizer([str(inputs[row]) for row in some])
 
-    def _encode(self, inputs: Inputs, rows: Sequence[int]) -> Iterator[tuple[int, np.ndarray]]:
+    def _encode(self, inputs: Inputs, rows: Sequence[int], on_error: OnError) -> Encoded:
         for some, texts in self._tokenised(inputs, rows):
             for length, packs in wordpieces.packed([len(text) for text in texts]).items():
-                examples = (wordpieces.laid_out([texts[i] for i in pack], length) for pack in packs)
-                outputs = self._dispatcher(
-                    examples, self._dispatcher.batch_size(len(packs), length)
-                )
-                for pack, slots in zip(packs, outputs, strict=True):
+                size = self._dispatcher.batch_size(len(packs), length)
+                examples = ((p, wordpieces.laid_out([texts[i] for i in p], length)) for p in packs)
+                for pack, slots in self._dispatcher(examples, size):
                     yield from ((some[i], slots[slot]) for slot, i in enumerate(pack))

@@ -1,5 +1,6 @@
 """An encoder made from any Python function."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from cljax.checks import Count, InputError, Natural, checked
 from cljax.encoders import pictures
 from cljax.encoders.hub import one_line
-from cljax.encoders.interface import RECORD_FORMAT, Encoder, Inputs, Modality
+from cljax.encoders.interface import RECORD_FORMAT, Encoded, Encoder, Inputs, Modality, OnError
 
 
 @checked
@@ -74,11 +75,10 @@ class _Function(Encoder):
             raise InputError(f"{self.name} gave the shape {list(features.shape)}: {remedy}")
         return features
 
-    def _encode(self, inputs: Inputs, rows: Sequence[int]) -> Iterator[tuple[int, np.ndarray]]:
-        if self.modality == "text":
-            items: Iterator[Any] = (self._read(inputs, row) for row in rows)
-        else:
-            items = pictures.in_threads(lambda row: self._read(inputs, row), rows, self._batch_size)
-        for start in range(0, len(rows), self._batch_size):
-            features = self._called(list(itertools.islice(items, self._batch_size)))
-            yield from zip(rows[start : start + self._batch_size], features, strict=True)
+    def _encode(self, inputs: Inputs, rows: Sequence[int], on_error: OnError) -> Encoded:
+        read = functools.partial(self._read, inputs)
+        items: Iterator[tuple[int, Any]] = ((row, read(row)) for row in rows)
+        if self.modality == "image":
+            items = pictures.in_threads(read, rows, self._batch_size, on_error)
+        while batch := dict(itertools.islice(items, self._batch_size)):
+            yield from zip(batch, self._called(list(batch.values())), strict=True)
