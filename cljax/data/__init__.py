@@ -4,13 +4,16 @@ from cljax.data.batches import batch_stream
 from cljax.data.datasets import Dataset, Domain, dataset, with_validation
 from cljax.data.episodes import episode_stream
 from cljax.data.hosting import on_host
+from cljax.data.intake import load, read, survey
 from cljax.data.scenarios import permuted, rotated, split, whole
-from cljax.data.sources import aligned, load
+from cljax.data.schema import Schema
+from cljax.data.sources import aligned
 from cljax.data.streams import Stream
 
 __all__ = [
     "Dataset",
     "Domain",
+    "Schema",
     "Stream",
     "aligned",
     "batch_stream",
@@ -19,8 +22,10 @@ __all__ = [
     "load",
     "on_host",
     "permuted",
+    "read",
     "rotated",
     "split",
+    "survey",
     "whole",
     "with_validation",
 ]

@@ -1,8 +1,9 @@
 """Brings inputs and labels, as people keep them, to one form."""
 
 import math
+import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,26 +16,99 @@ _CHANNELS = (1, 3, 4)
 
 def inputs_from(name: str, x: np.ndarray, images: bool = True) -> np.ndarray:
     """Finite uint8 or float32 inputs [N, ...]. Images become [N, H, W, C], as bytes if they are."""
+    x = laid_out(name, x, images)
+    if x.dtype == np.uint8:
+        return x
+    if images and x.ndim == 4 and (factor := byte_factor(x)):
+        return scaled_to_bytes(name, x, factor)
+    return to_floats(name, x)
+
+
+def laid_out(name: str, x: np.ndarray, images: bool = True) -> np.ndarray:
+    """Numbers [N, ...] within the limits, with the channels of images last."""
     limits.check_shape(name, x.shape)
     if x.dtype.kind not in "biuf":
         raise InputError(f"{name}'s inputs must be numbers in one array, not {x.dtype}")
-    x = x[:, None] if x.ndim == 1 else x
-    if images and x.ndim in (3, 4):
-        if x.ndim == 3:
-            x = x[..., None]
-        elif x.shape[1] in _CHANNELS and x.shape[3] not in _CHANNELS:
-            x = x.transpose(0, 2, 3, 1)
-        if x.dtype != np.uint8 and (factor := _byte_factor(x)):
-            return mapped(name, x, lambda part: (part * np.float32(factor)).round().astype("u1"))
+    if x.ndim == 1 or (images and x.ndim == 3):
+        return x[..., None]
+    if images and x.ndim == 4 and x.shape[1] in _CHANNELS and x.shape[3] not in _CHANNELS:
+        return x.transpose(0, 2, 3, 1)
+    return x
+
+
+def byte_factor(x: np.ndarray, factors: Sequence[int] = (255, 1)) -> int:
+    """The first factor that turns every value into a whole number from 0 to 255, or else 0."""
+
+    def are_bytes(values: np.ndarray) -> bool:
+        return bool((np.abs(values - values.round().clip(0, 255)) < 1e-3).all())
+
+    with np.errstate(over="ignore", invalid="ignore"):
+        for factor in factors:
+            if all(are_bytes(x[rows] * np.float32(factor)) for rows in limits.blocks(x)):
+                return factor
+    return 0
+
+
+def scaled_to_bytes(name: str, x: np.ndarray, factor: int) -> np.ndarray:
     if x.dtype == np.uint8:
         return x
-    if x.dtype != np.float32:
+    return mapped(name, x, lambda part: (part * np.float32(factor)).round().astype(np.uint8))
+
+
+def to_bytes(name: str, x: np.ndarray, usual: int = 0) -> np.ndarray:
+    """Bytes from whole numbers, or from floats from 0 to 1. 0 and 1 alone go by `usual`."""
+    if x.dtype == np.uint8:
+        return x
+    whole = byte_factor(x, (1,))
+    if x.min() >= 0 and x.max() <= 1 and not (whole and usual == 1):
+        return scaled_to_bytes(name, x, 255)
+    if not whole:
+        raise InputError(f"{name} must be bytes, or floats from 0 to 1, as the other data were")
+    return scaled_to_bytes(name, x, 1)
+
+
+def to_floats(name: str, x: np.ndarray, origins: Sequence[float] = ()) -> np.ndarray:
+    """Finite float32 values, less any `origins` along the last axis."""
+    if x.dtype != np.float32 or len(origins):
         with np.errstate(over="ignore"):
-            x = mapped(name, x, lambda part: part.astype(np.float32))
+            x = mapped(
+                name, x, lambda p: (p - np.array(origins) if len(origins) else p).astype("f4")
+            )
     for rows in limits.blocks(x):
         bad = ~np.isfinite(x[rows]).all(tuple(range(1, x.ndim)))
         refuse_rows(name, bad, "is not finite as a float32", rows.start)
     return x
+
+
+def to_ids(name: str, x: np.ndarray) -> np.ndarray:
+    if x.dtype == np.int32:
+        return x
+    for rows in limits.blocks(x):
+        with np.errstate(invalid="ignore"):
+            bad = (x[rows] != x[rows].astype(np.int32)).any(tuple(range(1, x.ndim)))
+        refuse_rows(name, bad, "has an id that is not a whole number of 32 bits", rows.start)
+    return mapped(name, x, lambda part: part.astype(np.int32))
+
+
+def origins(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """What to take from each entry of the last axis, so that float32 tells its values apart.
+
+    It is 0, except for values such as Unix times, which are large and lie close together.
+    """
+    found = np.zeros(parts[0].shape[-1])
+    if all(x.dtype.itemsize < 4 or x.dtype == np.float32 for x in parts):
+        return found
+    axes = tuple(range(parts[0].ndim - 1))
+    low = np.min([x.min(axes) for x in parts], axis=0).astype(float)
+    high = np.max([x.max(axes) for x in parts], axis=0).astype(float)
+    with np.errstate(invalid="ignore", over="ignore"):
+        size, span = np.minimum(abs(low), abs(high)), high - low
+        coarse = (span > 0) & (size > 16 * span) & ((size >= 2**24) | (size > 2**15 * span))
+        for index in np.flatnonzero(coarse):
+            values = np.concatenate([x[..., index].ravel() for x in parts])
+            if len(np.unique(values.astype(np.float32))) < len(np.unique(values)):
+                found[index] = values[0]
+    return found
 
 
 def labels_from(name: str, y: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -51,11 +125,7 @@ def labels_from(name: str, y: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
         refuse_rows(name, ~np.isfinite(y), "has NaN for its label")
         refuse_rows(name, y % 1 != 0, "has a fraction for its label: ask for regression")
     values, codes = np.unique(y, return_inverse=True)
-    if len(values) > limits.MOST_CLASSES:
-        raise InputError(
-            f"{name} has {len(values):,} classes, past the limit of {limits.MOST_CLASSES:,}: "
-            "if the labels are quantities, ask for regression"
-        )
+    check_classes(name, len(values))
     texts = [label_name(value) for value in values.tolist()]
     refuse_rows(name, np.array([not text for text in texts])[codes], "has no label")
     names = in_order(texts)
@@ -63,11 +133,48 @@ def labels_from(name: str, y: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
     return np.array([numbers[text] for text in texts], np.int32)[codes], names
 
 
+def check_classes(name: str, count: int) -> None:
+    if count > limits.MOST_CLASSES:
+        raise InputError(
+            f"{name} has {count:,} classes, past the limit of {limits.MOST_CLASSES:,}: "
+            "if the labels are quantities, ask for regression"
+        )
+
+
 def label_name(value: Any) -> str:
     if isinstance(value, float | np.floating) and value % 1 == 0:
         value = int(value)
-    text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
-    return unicodedata.normalize("NFC", text.strip())
+    if not isinstance(value, bytes):
+        value = str(value).encode(errors="surrogateescape")  # A folder's name may not be UTF-8.
+    return unicodedata.normalize("NFC", value.decode(errors="backslashreplace").strip())
+
+
+def refuse_alike(
+    places: Mapping[str, Iterable[str]], kind: str = "class", strict: bool = False
+) -> None:
+    """Stops at two spellings of one name, such as "cat" in one place and "Cat" in another.
+
+    A place that has both is taken to mean both, unless `strict`. So are single letters.
+    """
+    spellings: dict[str, dict[str, list[str]]] = {}
+    for place, names in places.items():
+        for name in names:
+            key = name.casefold() if len(name) > 1 else name
+            if not strict:
+                key = (
+                    key.lstrip("0")
+                    if key.isdecimal()
+                    else re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", key)
+                )
+            spellings.setdefault(key, {}).setdefault(name, []).append(place)
+    for found in spellings.values():
+        if len(found) > 1 and (strict or not set.intersection(*map(set, found.values()))):
+            (one, here), (other, there) = list(found.items())[:2]
+            second = "also" if there == here else f"{there[0]} has"
+            raise InputError(
+                f"{here[0]} has the {kind} {one!r}, and {second} {other!r}: spell them alike, or "
+                "further apart"
+            )
 
 
 def in_order(names: Iterable[str]) -> tuple[str, ...]:
@@ -98,16 +205,3 @@ def concatenated(name: object, parts: Sequence[np.ndarray]) -> np.ndarray:
 def refuse_rows(name: str, bad: np.ndarray, fault: str, offset: int = 0) -> None:
     if bad.any():
         raise InputError(f"row {offset + np.argmax(bad)} of {name} {fault}")
-
-
-def _byte_factor(x: np.ndarray) -> int | None:
-    """What turns every value into a whole number from 0 to 255, if 255 or 1 does."""
-
-    def are_bytes(values: np.ndarray) -> bool:
-        return bool((np.abs(values - values.round().clip(0, 255)) < 1e-3).all())
-
-    with np.errstate(over="ignore", invalid="ignore"):
-        for factor in (255, 1):
-            if all(are_bytes(x[rows] * np.float32(factor)) for rows in limits.blocks(x)):
-                return factor
-    return None

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -21,7 +22,7 @@ class Dataset:
     """N labelled examples. Make one with `dataset`, which checks it.
 
     Attributes:
-        x: Inputs [N, ...], uint8 or float32. Images are [N, H, W, C].
+        x: Inputs [N, ...], uint8, float32, or int32 for ids. Images are [N, H, W, C].
         y: Labels from 0 [N].
         split: Each example's index into ("train", "val", "test") [N].
         class_names: The name of each label.
@@ -94,6 +95,7 @@ def dataset(
     regression: bool = False,
     groups: npt.ArrayLike | None = None,
     images: bool = True,
+    ids: bool | None = None,
     split_by: SplitBy = None,
     split_seed: Natural = 0,
     ways: Count = 5,
@@ -110,46 +112,115 @@ def dataset(
             from one group, as it would from a class.
         images: Read `x` of 3 or 4 axes as images. Channels go last, and values that are whole
             numbers up to 255, or those over 255, become bytes.
+        ids: Keep `x` as int32, for an embedding. By default only int32 of one or two axes is.
         split_by: "example" tests on the training classes, as a stream of batches needs, and
             "class" on others, as episodes need. If `split` is absent or of the other kind, a
             seeded one replaces it. By default any split stands, and none means "example".
         ways: The fewest classes in a part of a split by class. Regression needs one.
     """
-    x, y = _array(name, x), _array(name, y)
-    lengths = {"inputs": x.shape[:1], "labels": y.shape[:1]}
+    x = as_array(name, x)
+    data = labelled(
+        name,
+        x.shape,
+        y,
+        split,
+        class_names=class_names,
+        groups=groups,
+        regression=regression,
+        split_by=split_by,
+        split_seed=split_seed,
+        ways=ways,
+    )
+    if not regression:
+        arrays.refuse_alike(classes_by_split(name, data))
+    if ids or (ids is None and x.dtype == np.int32 and x.ndim <= 2):
+        return replace(data, x=arrays.to_ids(name, arrays.laid_out(name, x, images=False)))
+    flat = arrays.laid_out(name, x, images)
+    if flat.ndim < 4 and (blurred := np.flatnonzero(arrays.origins([flat]))).size:
+        warnings.warn(
+            f"float32 cannot tell the values of feature {blurred[0]} of {name} apart: subtract "
+            "their first value, or use `read`, which does",
+            stacklevel=3,
+        )
+    return replace(data, x=arrays.inputs_from(name, x, images))
+
+
+def labelled(
+    name: str,
+    shape: tuple[int, ...],
+    y: npt.ArrayLike,
+    split: npt.ArrayLike | None,
+    *,
+    class_names: Sequence[str] | None,
+    groups: npt.ArrayLike | None,
+    regression: bool,
+    split_by: SplitBy,
+    split_seed: int,
+    ways: int,
+    ordered: bool = False,
+) -> Dataset:
+    """A data set's labels and split, for inputs of `shape` that are still to come.
+
+    With `ordered`, no split is made: every example is for training, unless the data say otherwise.
+    """
+    y, targets = as_array(name, y), None
+    lengths = {"inputs": shape[:1], "labels": y.shape[:1]}
     lengths |= {k: np.shape(v) for k, v in (("splits", split), ("groups", groups)) if v is not None}
-    if not (x.ndim and x.size) or y.ndim > 2 or len(set(lengths.values())) > 1:
-        shapes = lengths | {"inputs": x.shape, "labels": y.shape}
+    if not (shape and all(shape)) or y.ndim > 2 or len(set(lengths.values())) > 1:
+        shapes = lengths | {"inputs": shape, "labels": y.shape}
         found = ", ".join(f"{part} {shape}" for part, shape in shapes.items())
         raise InputError(f"{name} needs one label for each input, but the shapes are {found}")
     if split_by not in (None, "example", "class"):
         raise InputError(f"split_by must be example or class, not {split_by!r}")
-    x, targets = arrays.inputs_from(name, x, images), None
     if regression:
         if y.dtype.kind not in "biuf":
             raise InputError(f"{name}'s targets must be numbers for regression, not {y.dtype}")
         targets = arrays.inputs_from(f"{name}'s targets", y.astype(np.float64), images=False)
-        y, class_names, ways = (
-            np.zeros(len(y), int) if groups is None else np.asarray(groups),
-            None,
-            1,
-        )
+        y = np.zeros(len(y), int) if groups is None else np.asarray(groups)
+        class_names, ways = None, 1
     if class_names is None:
         y, class_names = arrays.labels_from(name, y)
     elif y.ndim > 1 or y.dtype.kind not in "biuf":
         raise InputError(f"the labels of {name} must be indices into its class_names")
-    arrays.refuse_rows(name, ~np.isin(y, range(len(class_names))), "has a label with no class name")
+    arrays.check_classes(name, len(class_names))
+    names = tuple(str(value) for value in class_names)
+    arrays.refuse_rows(name, ~np.isin(y, range(len(names))), "has a label with no class name")
     y, codes, made = y.astype(np.int32), _codes(name, split, len(y)), None
-    if split is None or not splits.suits(y, codes, split_by):
+    tested, trained = (np.unique(y[codes == part]) for part in (splits.TEST, splits.TRAIN))
+    if len(tested) == 1 < len(trained) and tested[0] not in trained and not regression:
+        raise InputError(
+            f"every test example of {name} has the class {names[tested[0]]!r}, which no training "
+            "example has: label them, or move them out"
+        )
+    if not ordered and (split is None or not splits.suits(y, codes, split_by)):
         made = f"by {split_by or 'example'}, with seed {split_seed}"
         if split_by == "class":
             codes = splits.by_class(name, y, split_seed, ways)
         else:
             codes = splits.by_example(name, y, split_seed)
-    names = tuple(str(value) for value in class_names)
+    x = np.empty((len(y), 0), np.float32)
     return Dataset(
         name=name, x=x, y=y, split=codes, class_names=names, targets=targets, split_made=made
     )
+
+
+def classes_by_split(where: str, data: Dataset) -> dict[str, Sequence[str]]:
+    """The classes in each part of a data set's own split, under a name for errors."""
+    if data.split_made or not data.split.any():
+        return {where: data.class_names}
+    return {
+        f"the {split} split of {where}": [
+            data.class_names[y] for y in np.unique(data.y[data.split == i])
+        ]
+        for i, split in enumerate(SPLITS)
+    }
+
+
+def renumbered(data: Dataset, class_names: Sequence[str]) -> Dataset:
+    """A data set whose labels index other names, among which are all of its own."""
+    numbers = {name: number for number, name in enumerate(class_names)}
+    y = np.array([numbers[name] for name in data.class_names], np.int32)[data.y]
+    return replace(data, y=y, class_names=tuple(class_names))
 
 
 @checked
@@ -172,7 +243,7 @@ def subsampled(data: Dataset, *, examples: Count, seed: Natural = 0) -> Dataset:
     return replace(data, x=data.x[rows], y=data.y[rows], split=data.split[rows], targets=targets)
 
 
-def _array(name: str, values: npt.ArrayLike) -> np.ndarray:
+def as_array(name: str, values: npt.ArrayLike) -> np.ndarray:
     try:
         return np.asarray(values)
     except ValueError as error:

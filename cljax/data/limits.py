@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
+import platformdirs
 
 from cljax.checks import InputError
 
@@ -22,7 +23,11 @@ _BLOCK_VALUES = 2**23
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "cljax")
+    """In XDG_CACHE_HOME, or ~/.cache if cljax has used it, or else the platform's own cache."""
+    if chosen := os.environ.get("XDG_CACHE_HOME"):
+        return Path(chosen, "cljax")
+    used = Path.home() / ".cache" / "cljax"
+    return used if used.is_dir() else platformdirs.user_cache_path("cljax", appauthor=False)
 
 
 def check_shape(name: object, shape: Sequence[int]) -> None:

@@ -1,5 +1,7 @@
 """Seeded splits, for data that has none or has the wrong kind."""
 
+import re
+
 import numpy as np
 
 from cljax.checks import InputError
@@ -11,6 +13,12 @@ SPELLINGS = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing", "t10k"), "test"),
 }
+
+
+def split_named(file: str) -> str | None:
+    """The split that a word in a file's name stands for."""
+    words = [SPELLINGS[word] for word in re.split(r"[-._ ]", file.lower()) if word in SPELLINGS]
+    return words[-1] if words else None
 
 
 def suits(y: np.ndarray, split: np.ndarray, by: str | None) -> bool:

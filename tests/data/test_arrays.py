@@ -1,12 +1,15 @@
 """Users' arrays and npz files, the size limits, and streaming from the host."""
 
 import io
+import types
 import zipfile
 
 import chex
+import flax.linen as nn
 import numpy as np
 import optax
 import pytest
+from PIL import Image
 
 import cljax
 from cljax import InputError, data
@@ -126,6 +129,106 @@ def test_a_header_past_the_limits_is_refused_before_any_allocation(shape, messag
             archive.writestr(name, header.getvalue())
     with pytest.raises(InputError, match=message):
         data.load(tmp_path / "huge.npz")
+
+
+@pytest.mark.parametrize("first", ["u1", "u2"])
+def test_stages_share_one_scale(first, tmp_path):
+    bright = X.astype("u2")
+    bright[0, 0, 0] = 300
+    np.savez(tmp_path / "a.npz", x=X.astype(first), y=Y)
+    np.savez(tmp_path / "b.npz", x=bright, y=Y)
+    schema, (a, b) = data.read([tmp_path / "a.npz", tmp_path / "b.npz"])
+    assert (a.x == X).all() and (b.x == bright).all() and a.x.dtype == b.x.dtype == np.float32
+    np.testing.assert_array_equal(data.read(tmp_path / "a.npz", schema=schema)[1][0].x, a.x)
+
+
+def test_a_dark_stage_is_not_stretched_to_white():
+    dark = (X > 128).astype(int)
+    schema, sets = data.read([(X.astype(int), Y), (dark, Y)])
+    assert sets[1].x.max() == schema.inputs(dark).max() == 1
+
+
+def test_unix_times_in_an_array_stay_apart():
+    x = np.stack([1_700_000_000 + np.arange(60), Y], axis=1)
+    schema, [found] = data.read((x, Y))
+    assert found.x[:, 0].tolist() == list(range(60)) and schema.inputs(x[7]).tolist() == [[7, 7]]
+    with pytest.warns(UserWarning, match="feature 0"):
+        data.dataset(x, Y)
+
+
+def test_ids_stay_integers_and_train_an_embedding(tmp_path):
+    class Bag(nn.Module):
+        @nn.compact
+        def __call__(self, ids):
+            return nn.Embed(12, 12)(ids).mean(1)
+
+    ids = np.stack([Y, Y], axis=1)
+    np.savez(tmp_path / "a.npz", input_ids=ids, labels=Y)
+    found = data.dataset(ids.astype(np.int32), Y)
+    for other in (data.load(tmp_path / "a.npz"), data.load((ids, Y), inputs="ids")):
+        same(other, found)
+    stream = data.batch_stream([data.whole(found)], batch_size=48, epochs=5)
+    assert (
+        cljax.run(
+            cljax.sgd(cljax.networks.as_model(Bag(), found.x[:2]), optax.sgd(30.0)), stream
+        ).scores[-1, 0]
+        == 1
+    )
+    with pytest.raises(InputError, match=r"row 1 .* not a whole number"):
+        data.dataset(ids / 2, Y, ids=True)
+
+
+def test_sequences_keep_their_shape(tmp_path):
+    x = X[..., 0].astype(float)
+    np.savez(tmp_path / "a.npz", x=x, y=Y)
+    assert "--inputs" in data.survey(tmp_path / "a.npz").describe()
+    schema, [found] = data.read(tmp_path / "a.npz", inputs="sequences")
+    assert (found.x == x).all() and found.x.dtype == np.float32
+    assert schema.inputs(x[0]).shape == (1, 6, 5)
+
+
+class Items:
+    def __init__(self, item, **attributes):
+        self.item = item
+        vars(self).update(attributes)
+
+    def __len__(self):
+        return len(X)
+
+    def __getitem__(self, row):
+        return self.item(row)
+
+
+NAMES = [f"n{n:02}" for n in range(12)]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        Items(lambda row: (X[row].transpose(2, 0, 1) / 255, Y[row]), classes=NAMES),
+        Items(lambda row: (Image.fromarray(X[row, ..., 0]), NAMES[Y[row]])),
+        Items(
+            lambda row: {"id": row, "img": Image.fromarray(X[row, ..., 0]), "label": int(Y[row])},
+            features={"label": types.SimpleNamespace(names=NAMES)},
+        ),
+        [(x, NAMES[y]) for x, y in zip(X, Y, strict=True)],
+    ],
+    ids=["tensors", "images", "records", "a list"],
+)
+def test_any_data_set_with_a_length_and_items(source):
+    schema, [found] = data.read(source)
+    same(found)
+    assert list(schema.class_names) == NAMES
+
+
+def test_a_mapping_of_splits_keeps_them():
+    found = data.load({"test": (X[48:], Y[48:]), "train": (X[:48], Y[:48])})
+    same(found, data.dataset(X, Y, ["train"] * 48 + ["test"] * 12))
+
+
+def test_too_many_class_names_are_refused():
+    with pytest.raises(InputError, match="100,001 classes"):
+        data.dataset(X, Y, class_names=list(map(str, range(100_001))))
 
 
 def test_what_no_disk_holds_is_refused():

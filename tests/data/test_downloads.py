@@ -8,6 +8,7 @@ import shutil
 import tarfile
 import threading
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -26,6 +27,10 @@ def serve(monkeypatch):
         def do_GET(self):
             asked.append(self.path)
             status, content, length = pages.get(self.path, (404, b"", 0))
+            if status == 200 and (wanted := self.headers["Range"]) and publish.ranges:
+                start = int(wanted.removeprefix("bytes=").removesuffix("-"))
+                asked[-1], status = (self.path, start), 206
+                content, length = content[start:], length - start
             self.send_response(status)
             self.send_header("Content-Length", length)
             self.end_headers()
@@ -51,7 +56,8 @@ def serve(monkeypatch):
             pages[f"/{name}/{file}"] = (200, content, len(content)) if second else (500, b"", 0)
         return asked
 
-    publish.address = address
+    publish.address, publish.pages, publish.ranges = address, pages, True
+    monkeypatch.setattr(downloads, "_PAUSES", (0, 0, 0))
     yield publish
     server.shutdown()
     server.server_close()
@@ -81,11 +87,11 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_bad_mirror_caches_nothing_and_the_next_is_tried_once(serve, mnist, tmp_path, fault):
+def test_a_bad_mirror_leaves_no_named_file_and_the_next_is_tried(serve, mnist, tmp_path, fault):
     serve("fashion_mnist", mnist, FAULTS[fault], second=False)
     with pytest.raises(InputError, match=r"fashion_mnist/train.* is missing.* put http.*gz there"):
         data.load("fashion_mnist", tmp_path / "data")
-    assert not [path for path in (tmp_path / "data").rglob("*") if path.is_file()]
+    assert not [path for path in (tmp_path / "data").rglob("[!.]*") if path.is_file()]
     asked = serve("fashion_mnist", mnist, FAULTS[fault])
     np.testing.assert_array_equal(
         data.load("fashion_mnist", tmp_path / "data").x[:3, ..., 0], IMAGES
@@ -132,8 +138,53 @@ def test_the_addresses_and_checksums_are_those_of_tensorflow_datasets():
     shipped = {
         tuple(line.split()[:3:2]) for path in lists for line in path.read_text("utf-8").splitlines()
     }
-    for source in downloads.SOURCES.values():
+    for name in set(downloads.SOURCES) - {"banking77", "electricity"}:
+        source = downloads.SOURCES[name]
         assert {(source.mirrors[0] + file, sha) for file, sha in source.files.items()} <= shipped
+
+
+CONTENT = np.random.default_rng(0).bytes(2**18)
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_cut_download_goes_on_where_it_stopped(serve, tmp_path, ranges, capsys, monkeypatch):
+    monkeypatch.setattr(downloads, "_REPORT_SECONDS", 0)
+    serve("a", {"f": CONTENT}, lambda content: (200, content[: 2**17], len(content)), second=False)
+    with pytest.raises(InputError, match=r"was cut.*HTTP 500.* go on from 0\.1 MB"):
+        downloads.fetched("a", "f", tmp_path)
+    asked, serve.ranges = serve("a", {"f": CONTENT}), ranges
+    asked.clear()
+    assert downloads.fetched("a", "f", tmp_path).read_bytes() == CONTENT
+    assert asked == [("/first/f", 2**17) if ranges else "/first/f"]
+    assert "0.3 of 0.3 MB" in capsys.readouterr().err
+
+
+def test_a_busy_server_is_asked_again_and_a_missing_page_is_not(serve, tmp_path, monkeypatch):
+    asked = serve("a", {"f": CONTENT}, lambda content: (404, b"", 0), second=False)
+
+    def pause(_):
+        if asked.count("/a/f") == 2:
+            serve.pages["/a/f"] = (200, CONTENT, len(CONTENT))
+
+    monkeypatch.setattr(downloads, "time", mock.Mock(sleep=pause, monotonic=lambda: 0))
+    assert downloads.fetched("a", "f", tmp_path).read_bytes() == CONTENT
+    assert asked == ["/first/f", "/a/f", "/a/f", "/a/f"]
+
+
+def test_a_missing_mini_imagenet_is_noticed_before_any_download(serve, tmp_path):
+    asked = serve("cifar_fs", {"cifar-100-binary.tar.gz": CONTENT})
+    with pytest.raises(InputError, match="--domains cifar_fs,vgg_flowers"):
+        data.read(["cifar_fs", "mini_imagenet", "vgg_flowers"], tmp_path)
+    assert not asked
+
+
+def test_banking77_and_electricity_are_fetched_by_name(serve, tmp_path):
+    serve("electricity", {"elec.csv": b"a,class\n1,0\n2,1\n"})
+    serve(
+        "banking77", dict.fromkeys(("train.csv", "test.csv"), b"text,category\nmy card is late,a\n")
+    )
+    assert data.load("electricity", tmp_path, ordered=True).x.tolist() == [[1], [2]]
+    assert data.survey("banking77", tmp_path, text_column="text").sizes == (("banking77", 1, 0, 1),)
 
 
 def test_mini_imagenet_says_how_to_lay_it_out(tmp_path):

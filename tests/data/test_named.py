@@ -136,3 +136,15 @@ def test_real_sets_that_are_split_by_image(data_dir):
     assert np.bincount(mnist.y[mnist.split == 2])[:3].tolist() == [980, 1135, 1032]
     assert np.bincount(mnist.split).tolist() == [60_000, 0, 10_000]
     assert [len(split) for split in split_classes(cifar)] == [100, 0, 100]
+
+
+@pytest.mark.slow
+def test_the_schemas_of_banking77_pacs_and_electricity_need_no_flag(data_dir):
+    banking, pacs = (data.survey(f"{data_dir}/{name}") for name in ("banking77", "pacs"))
+    assert banking.sizes == (("banking77", 10_003, 0, 3080),) and len(banking.class_names) == 77
+    assert (banking.label, banking.modality) == ("category", "text")
+    assert [sum(size[1:]) for size in pacs.sizes] == [2048, 2344, 1670, 3929]
+    assert len(pacs.class_names) == 7 and pacs.shape == (112, 112, 3)
+    rows = np.loadtxt(f"{data_dir}/electricity.csv", delimiter=",", skiprows=1)
+    found = data.load("electricity", data_dir, ordered=True)
+    np.testing.assert_array_equal(np.c_[found.x, found.y], rows.astype(np.float32))

@@ -1,10 +1,12 @@
-"""Fetching the papers' data. Checksums and first addresses are tensorflow-datasets'."""
+"""Fetching named sets. The images' checksums and first addresses are tensorflow-datasets'."""
 
-import logging
+import hashlib
 import os
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from cljax.checks import InputError
 
@@ -87,40 +89,120 @@ SOURCES = {
             "imagelabels.mat": ("4903e94206bac23bf772aadf06451916df56b58fc483a62db32a97b82656651d"),
         },
     ),
+    "banking77": Source(
+        (
+            "https://raw.githubusercontent.com/PolyAI-LDN/task-specific-datasets/"
+            "57ec275d8078af65b7731c2a98be812d844a6d6b/banking_data/",
+        ),
+        {
+            "train.csv": "b06e26ac675513959a63135f11b94ea7786ed02da65db93a5650d8838cbc664b",
+            "test.csv": "d12d6e3bc4c3103966ae786dc435913c0c563dfa328f5a3646d0e62cfeeb474d",
+        },
+    ),
+    "electricity": Source(
+        ("https://raw.githubusercontent.com/scikit-multiflow/streaming-datasets/f1eb9f06/",),
+        {"elec.csv": "cdf901433885f29eca6911f70c0eeafb50d90596c879c30c5b99f5a2e8e734ff"},
+    ),
 }
 _TIMEOUT_SECONDS = 30
+_PAUSES = (0.0, 1.0, 2.0, 4.0)
+"""The seconds before each try. A try that brings new bytes does not count."""
+_PASSING = (408, 429, 500, 502, 503, 504)
+_REPORT_SECONDS = 10
 
 
 def fetched(name: str, file: str, root: Path) -> Path:
     """`root/name/file`, downloaded if it is not there. It gets its name once its checksum holds.
 
+    What an interrupted download brought is kept beside it, and the next goes on from there.
     `CLJAX_MIRROR` is an address to try first, laid out as `root` is. `CLJAX_OFFLINE` forbids
     the public ones.
     """
-    import pooch  # Slow to import, and only needed once.
+    import filelock
 
     source, path = SOURCES[name], root / name / file
-    checksum = source.files[file]
-    if path.is_file():
-        if pooch.file_hash(str(path)) != checksum:
-            raise InputError(f"{path} fails its checksum: delete it, and it will be fetched again")
-        return path
     mirrors = [] if os.environ.get("CLJAX_OFFLINE") else list(source.mirrors)
     if own := os.environ.get("CLJAX_MIRROR"):
         mirrors.insert(0, f"{own.rstrip('/')}/{name}/")
-    pooch.get_logger().setLevel(logging.ERROR)
-    failures = []
-    for mirror in mirrors:
-        print(f"downloading {mirror}{file} to {path.parent}", file=sys.stderr)
-        downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), timeout=_TIMEOUT_SECONDS)
-        try:
-            pooch.retrieve(mirror + file, checksum, file, path.parent, downloader=downloader)
+    failures, partial = [], path.with_name(f".{file}.partial")
+    try:
+        for mirror in mirrors if not path.is_file() else ():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with filelock.FileLock(path.with_name(f".{file}.lock")):
+                if not path.is_file():
+                    print(f"downloading {mirror}{file} to {path.parent}", file=sys.stderr)
+                    if cause := _download(mirror + file, partial, source.files[file]):
+                        failures.append(f"{mirror}: {cause}")
+                        continue
+                    partial.replace(path)
+                return path
+        if path.is_file():
+            if _checksum(path) != source.files[file]:
+                raise InputError(f"{path} fails its checksum: delete it, to fetch it again")
             return path
-        except (OSError, ValueError) as error:
-            cause = "wrong checksum" if "SHA256" in str(error) else type(error).__name__
-            failures.append(f"{mirror}: {getattr(error, 'strerror', None) or cause}")
-    causes = "; ".join(failures) or "CLJAX_OFFLINE is set"
+    except OSError as error:
+        raise InputError(
+            f"cannot use {path} ({error.strerror}): give a --data-dir that can be written"
+        ) from error
+    kept = partial.stat().st_size if partial.is_file() else 0
+    again = f"run again to go on from {kept / 1e6:,.1f} MB" if kept else "try again later"
     raise InputError(
-        f"{path} is missing, and cannot be downloaded ({causes}): "
-        f"put {source.mirrors[0]}{file} there, or correct --data-dir"
+        f"{path} is missing, and cannot be downloaded "
+        f"({'; '.join(failures) or 'CLJAX_OFFLINE is set'}): put {source.mirrors[0]}{file} there, "
+        f"or {again if failures else 'correct --data-dir'}"
     )
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _download(address: str, partial: Path, checksum: str) -> str:
+    """Brings `partial` to its checksum. Gives the cause if that fails, and otherwise nothing."""
+    import requests  # Slow to import, and only needed once.
+
+    def size() -> int:
+        return partial.stat().st_size if partial.is_file() else 0
+
+    failed, most, cause = 0, size(), ""
+    while failed < len(_PAUSES):
+        time.sleep(_PAUSES[failed])
+        resumed = size()
+        try:
+            _transfer(address, partial, resumed)
+        except requests.HTTPError as error:
+            reply: Any = error.response
+            cause = f"HTTP {reply.status_code} {reply.reason}".strip()
+            if reply.status_code not in _PASSING:
+                return cause
+        except requests.RequestException as error:
+            cause = "the connection was cut" if size() else f"no answer, {type(error).__name__}"
+        else:
+            if _checksum(partial) == checksum:
+                return ""
+            partial.unlink()
+            cause = "wrong checksum"
+            if not resumed:  # Otherwise the fault may lie in the bytes that were kept.
+                return cause
+        failed, most = 0 if size() > most else failed + 1, max(most, size())
+    return cause
+
+
+def _transfer(address: str, partial: Path, start: int) -> None:
+    import requests
+
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
+    with requests.get(address, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as reply:
+        if start and reply.status_code == 416:  # There is nothing after the bytes that are here.
+            return
+        reply.raise_for_status()
+        done = start if reply.status_code == 206 else 0
+        length, shown = reply.headers.get("Content-Length", ""), time.monotonic()
+        total = f" of {(done + int(length)) / 1e6:,.1f}" if length.isdecimal() else ""
+        with partial.open("ab" if done else "wb") as file:
+            for piece in reply.iter_content(2**16):
+                done += file.write(piece)
+                if time.monotonic() - shown >= _REPORT_SECONDS:
+                    print(f"  {done / 1e6:,.1f}{total} MB", file=sys.stderr, flush=True)
+                    shown = time.monotonic()

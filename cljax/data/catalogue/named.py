@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,9 @@ from cljax.data import limits
 from cljax.data.catalogue import generated, papers
 from cljax.data.catalogue.downloads import SOURCES, fetched
 from cljax.data.datasets import Dataset, dataset
-from cljax.data.readers import directories
-from cljax.data.readers.files import read_versioned, write_versioned
+from cljax.data.readers.files import idx_files, read_idx_folder, read_versioned, write_versioned
+
+Folder = str | os.PathLike[str] | None
 
 FEW_SHOT = ("omniglot", "cifar_fs", "mini_imagenet", "vgg_flowers")
 _IDX_FOLDERS = {
@@ -21,25 +23,66 @@ _IDX_FOLDERS = {
     "fashion_mnist": ("fashion_mnist", "FashionMNIST/raw"),
 }
 _GENERATED = ("digits", "glyphs", "textures", "palettes", "sinusoid")
-NAMES = (*_IDX_FOLDERS, "cifar100", *FEW_SHOT, *_GENERATED)
+AS_FILES = ("banking77", "electricity", "pacs")
+NAMES = (*_IDX_FOLDERS, "cifar100", *FEW_SHOT, *AS_FILES, *_GENERATED)
 _SIDE = 28
 
 
-def load(name: str, data_dir: str | os.PathLike[str] | None) -> Dataset:
+def is_name(source: object) -> bool:
+    """Whether a source is a named set. A user's own folder called "pacs" comes first."""
+    if not isinstance(source, str):
+        return False
+    return source in NAMES and not (source in AS_FILES and os.path.exists(source))
+
+
+def load(name: str, data_dir: Folder, as_stored: bool = False) -> Dataset:
+    """With `as_stored`, few-shot images keep their size and range, as an encoder wants them."""
     if name in _GENERATED:
         return getattr(generated, name)()
-    root = Path(data_dir or os.environ.get("CLJAX_DATA") or limits.cache_folder() / "data")
-    read = _idx if name in _IDX_FOLDERS else _few_shot if name in FEW_SHOT else _cifar100
-    return read(root.expanduser(), name)
+    if name in FEW_SHOT:
+        return _few_shot(_root(data_dir), name, as_stored)
+    return (_idx if name in _IDX_FOLDERS else _cifar100)(_root(data_dir), name)
+
+
+def path_of(name: str, data_dir: Folder) -> Path:
+    """The file or folder of a set that is read as a user's own would be."""
+    root = _root(data_dir)
+    if name == "electricity":
+        own = root / "electricity.csv"
+        return own if own.is_file() else fetched(name, "elec.csv", root)
+    if name == "banking77":
+        for file in SOURCES[name].files:
+            if not (root / name / file).is_file():
+                fetched(name, file, root)
+    elif not (root / name).is_dir():
+        raise InputError(
+            f"PACS has no stable address. Put your copy in {root / name}, with a folder for each "
+            "domain, and in it one for each class"
+        )
+    return root / name
+
+
+def check_available(names: Sequence[str], data_dir: Folder) -> None:
+    """Stops before any download, if one of the sets can only come from the user and has not."""
+    root, name = _root(data_dir), "mini_imagenet"
+    if name in names and not (root / f"{name}.npz").is_file() and not (root / name).is_dir():
+        others = ",".join(other for other in names if other != name)
+        remedy = f". Or leave it out, with --domains {others}" if others else ""
+        raise InputError(papers.MINI_IMAGENET_LAYOUT.format(root / name) + remedy)
+
+
+def _root(data_dir: Folder) -> Path:
+    found = data_dir or os.environ.get("CLJAX_DATA") or limits.cache_folder() / "data"
+    return Path(found).expanduser()
 
 
 def _idx(root: Path, name: str) -> Dataset:
     places = [root / folder for folder in _IDX_FOLDERS[name]]
-    whole = [place for place in places if place.is_dir() and len(directories.idx_files(place)) >= 4]
+    whole = [place for place in places if place.is_dir() and len(idx_files(place)) >= 4]
     if not whole:
         for file in sorted(SOURCES[name].files, reverse=True):
             fetched(name, file, root)
-    parts = directories.read_idx_folder((whole or places)[0])
+    parts = read_idx_folder((whole or places)[0])
     return dataset(
         parts["x"], parts["y"], parts["split"], name=name, class_names=list("0123456789")
     )
@@ -76,12 +119,12 @@ def _cifar100(root: Path, name: str) -> Dataset:
     return dataset(x, y, split, name=name, class_names=names.tolist())
 
 
-def _few_shot(root: Path, name: str) -> Dataset:
+def _few_shot(root: Path, name: str, as_stored: bool) -> Dataset:
     path = _prepared(root, name)
     x, y, names, class_split = _read_pack(path, "class_split")
     if class_split.shape != names.shape:
         raise InputError(f"{path} has {len(names)} class_names but {class_split.size} class_split")
-    x = np.stack([stretched(image) for image in x]) if len(x) else x
+    x = np.stack([stretched(image) for image in x]) if len(x) and not as_stored else x
     return dataset(x, y, class_split[y], name=name, class_names=names.tolist())
 
 

@@ -1,22 +1,26 @@
 """Turns the few-shot data sets, as their authors publish them, into arrays with class splits."""
 
 import contextlib
-import csv
 import tarfile
 import zipfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-import scipy.io
 
 from cljax.checks import InputError
 from cljax.data.catalogue.downloads import fetched
-from cljax.data.readers import directories, images
+from cljax.data.readers import directories, images, paths
+from cljax.data.readers.contents import Options
 from cljax.data.splits import SPLITS
 
 Pack = dict[str, np.ndarray]
 
+MINI_IMAGENET_LAYOUT = (
+    "ImageNet's terms forbid downloading miniImageNet. Put your copy in {}, as images/ beside "
+    "Ravi and Larochelle's train.csv, val.csv and test.csv (columns filename and label), or as "
+    "train/, val/ and test/ with a folder for each class"
+)
 _SIDE = 32
 
 # Vinyals et al. (2016). Gurmukhi's last four characters are for testing.
@@ -77,6 +81,8 @@ def cifar_fs(root: Path) -> Pack:
 
 def vgg_flowers(root: Path) -> Pack:
     """Every image is pooled: the set's official split is of images, and episodes need classes."""
+    import scipy.io  # Slow to import, and only needed once.
+
     numbers = scipy.io.loadmat(fetched("vgg_flowers", "imagelabels.mat", root))["labels"].ravel()
     found: list[tuple[str, Path | bytes]] = [
         (p.name, p) for p in root.glob("vgg_flowers/jpg/image_*.jpg")
@@ -97,19 +103,20 @@ def mini_imagenet(root: Path) -> Pack:
     folder, rows = root / "mini_imagenet", []
     for split in SPLITS:
         if (listing := folder / f"{split}.csv").is_file():
-            lines = listing.read_text("utf-8-sig", "replace").splitlines()
-            for row in csv.DictReader(lines):
-                if not (row.get("filename") and row.get("label")):
+            table = paths.table_of(listing, listing, Options(), ["filename"])
+            for file, label in zip(
+                *(table.cells(key).to_pylist() for key in ("filename", "label")), strict=True
+            ):
+                if not (file and label):
                     raise InputError(f"{listing} needs a filename and a label in every row")
-                rows.append((row["label"], folder / "images" / row["filename"], split))
+                rows.append((label, folder / "images" / file, split))
         elif (folder / split).is_dir():
-            rows += [(p.parent.name, p, split) for p in directories.images_in(folder / split)]
+            rows += [
+                (p.parent.name, p, split)
+                for _, p, _ in directories.tree_of(folder / split).images()
+            ]
         else:
-            raise InputError(
-                f"ImageNet's terms forbid downloading miniImageNet. Put your copy in {folder}, as "
-                "images/ beside Ravi and Larochelle's train.csv, val.csv and test.csv (columns "
-                "filename and label), or as train/, val/ and test/ with a folder for each class"
-            )
+            raise InputError(MINI_IMAGENET_LAYOUT.format(folder))
     rows.sort()
     splits = {name: split for name, _, split in rows}
     if len({(name, split) for name, _, split in rows}) > len(splits):
@@ -127,10 +134,10 @@ def _members(path: Path, endings: tuple[str, ...]) -> Iterator[tuple[str, bytes]
                     yield member.name.rpartition("/")[2], file.read()
 
 
-def _decoded(folder: Path, found: Sequence[images.Encoded], side: int, channels: int) -> np.ndarray:
+def _decoded(folder: Path, found: Sequence[images.Picture], side: int, channels: int) -> np.ndarray:
     if not found:
         raise InputError(f"{folder} holds no images: remove its empty folders")
-    return np.stack([images.decoded(image, (side, side), channels) for image in found])
+    return images.decoded(folder, found, (side, side, channels))
 
 
 def _split(names: set, val: Collection, test: Collection) -> str:

@@ -5,6 +5,7 @@ some builders need and which seizes a GPU's memory, thus never enters the traini
 """
 
 import hashlib
+import importlib.util
 import json
 import os
 import struct
@@ -22,11 +23,13 @@ from cljax.data.readers import images
 from cljax.data.readers.files import write_versioned
 from cljax.data.splits import SPELLINGS
 
+_FORMAT = "array_record" if sys.platform == "linux" else "parquet"  # ArrayRecord is Linux's alone.
+
 
 def converted(name: str, side: int) -> Path:
     """The npz file of a catalogue name, or of a folder that tensorflow-datasets prepared."""
     env = os.environ | {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
-    code = f"import sys; sys.path[:] = {sys.path!r}; from cljax.data.catalogue.tfds import _child; _child()"
+    code = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import _child; _child()"
     done = subprocess.run(
         [sys.executable, "-c", code, name, str(side)], env=env, stdout=subprocess.PIPE, text=True
     )
@@ -40,12 +43,29 @@ def converted(name: str, side: int) -> Path:
 
 def _child() -> None:
     try:
+        _check_installed()
         reply = {"path": str(_convert(sys.argv[1], int(sys.argv[2])))}
     except ImportError as error:
         reply = {"error": f'{error}. To prepare it, pip install "tensorflow-cpu" or what it names'}
     except Exception as error:  # A builder may raise anything.
         reply = {"error": (str(error).strip().splitlines() or [repr(error)])[0][:300]}
     print("\n" + json.dumps(reply))
+
+
+def _check_installed() -> None:
+    """tensorflow-datasets would log these faults with a traceback, and then go on half imported."""
+    if not importlib.util.find_spec("tensorflow_datasets"):
+        raise InputError(
+            "tensorflow-datasets is not installed, as it has no build for this Python on Linux: "
+            "use Python 3.14 or older, or save the images in a folder for each class"
+        )
+    try:
+        importlib.import_module("tensorflow_metadata.proto.v0.schema_pb2")
+    except Exception as error:  # Protobuf's VersionError has no narrower base.
+        raise InputError(
+            f"tensorflow-metadata does not load ({type(error).__name__}): pip install --upgrade "
+            'protobuf, or, to keep protobuf 5, pip install "tensorflow-metadata<1.18"'
+        ) from error
 
 
 def _builder(name: str) -> Any:
@@ -60,7 +80,7 @@ def _builder(name: str) -> Any:
             raise InputError("it is not prepared in TFDS_DATA_DIR, and CLJAX_OFFLINE is set")
         sys.stdout, shown = sys.stderr, sys.stdout
         try:
-            builder.download_and_prepare(file_format="array_record")
+            builder.download_and_prepare(file_format=_FORMAT)
         finally:
             sys.stdout = shown
     return builder
@@ -102,9 +122,12 @@ def _convert(name: str, side: int) -> Path:
 def _examples(info: Any, split: str) -> Iterator[Any]:
     from tensorflow_datasets.proto import tf_example_pb2
 
-    count, by_array = 0, info.file_format is not None and info.file_format.value == "array_record"
+    count, form = 0, info.file_format.value if info.file_format else "tfrecord"
+    readers = {"array_record": _array_records, "parquet": _parquet_records, "tfrecord": _tf_records}
+    if form not in readers:
+        raise InputError(f"its files are in {form} format: prepare it again as {_FORMAT}")
     for path in info.splits[split].filepaths:
-        for record in (_array_records if by_array else _tf_records)(str(path)):
+        for record in readers[form](str(path)):
             count += 1
             yield tf_example_pb2.Example.FromString(record).features.feature
     if count != info.splits[split].num_examples:
@@ -119,13 +142,23 @@ def _array_records(path: str) -> Iterator[bytes]:
     reader.close()
 
 
+def _parquet_records(path: str) -> Iterator[bytes]:
+    import pyarrow.parquet
+
+    for batch in pyarrow.parquet.ParquetFile(path).iter_batches(256, columns=["data"]):
+        yield from batch["data"].to_pylist()
+
+
 def _tf_records(path: str) -> Iterator[bytes]:
-    """Each record is a length and its checksum, then the bytes and theirs."""
+    """A length and its checksum, then the bytes and theirs. The library's own needs TensorFlow."""
+    import google_crc32c
+
+    def verified(block: bytes) -> bytes:
+        crc = google_crc32c.value(block[:-4])
+        if struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32) != block[-4:]:
+            raise InputError(f"{path} is damaged or cut short: prepare it again")
+        return block[:-4]
+
     with open(path, "rb") as file:
-        while len(header := file.read(12)) == 12:
-            (length,) = struct.unpack("<Q", header[:8])
-            if length > os.path.getsize(path) - file.tell():
-                raise InputError(
-                    f"{path} is cut short, or is not a TFRecord file: prepare it again"
-                )
-            yield file.read(length + 4)[:-4]
+        while header := file.read(12):
+            yield verified(file.read(int.from_bytes(verified(header), "little") + 4))

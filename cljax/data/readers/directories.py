@@ -1,117 +1,207 @@
-"""Folders of images by class, and folders of idx files."""
+"""Folders and zip files: what they hold, and which of their levels are domains, splits, classes."""
 
+import collections
+import functools
 import os
-import re
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from cljax.checks import InputError
-from cljax.data import arrays
 from cljax.data.readers import images
-from cljax.data.readers.files import read_idx
+from cljax.data.readers.contents import Contents, Options, listed
+from cljax.data.readers.files import blaming
 from cljax.data.splits import SPELLINGS
 
-Parts = dict[str, np.ndarray]
-"""Arguments of `dataset`."""
-
 _STRAY = ("__MACOSX", "__pycache__", "$RECYCLE.BIN", "System Volume Information", "@eaDir")
-_IDX = re.compile(r"(.*?)(images|labels)[-._]idx\d[-._]\w+(\.gz)*", re.IGNORECASE)
+_MOST_MEMBER_BYTES = 2**29
+_UTF8_NAMES = 0x800
 
 
-def entries(folder: Path) -> list[Path]:
-    """What a folder holds, in order, less hidden and system files."""
-    try:
-        found = [p for p in folder.iterdir() if not p.name.startswith(".") and p.name not in _STRAY]
-    except OSError as error:
-        raise InputError(f"cannot read {folder} ({error.strerror})") from error
-    return sorted(found, key=lambda path: path.name)
+@dataclass
+class Tree:
+    """A folder on the disk or in a zip file, less its hidden and system files.
 
-
-def idx_files(folder: Path) -> dict[tuple[str, str], Path]:
-    """A folder's idx files by the start of their names and by "images" or "labels"."""
-    matches = ((_IDX.fullmatch(path.name), path) for path in entries(folder) if path.is_file())
-    return {(m[1].lower(), m[2].lower()): path for m, path in matches if m}
-
-
-def read_idx_folder(folder: Path) -> Parts:
-    files, parts = idx_files(folder), {}
-    for prefix in dict.fromkeys(prefix for prefix, _ in files):
-        for kind in ("images", "labels"):
-            if (prefix, kind) not in files:
-                raise InputError(f"{folder} has no idx file of {prefix}{kind}: put it there")
-        x, y = (read_idx(files[prefix, kind]) for kind in ("images", "labels"))
-        if y.shape != x.shape[:1]:
-            raise InputError(
-                f"{files[prefix, 'images']} has {len(x)} images, but labels of shape {y.shape}"
-            )
-        words = [SPELLINGS[word] for word in re.split(r"[-._]", prefix) if word in SPELLINGS]
-        if (split := words[-1] if words else "train") in parts:
-            raise InputError(f"{folder} has two sets of {split} idx files: keep one")
-        parts[split] = x, y
-    return joined(folder, parts)
-
-
-def joined(name: object, parts: dict[str, tuple[np.ndarray, np.ndarray]]) -> Parts:
-    """The inputs and labels of each split, as one set, with training examples first."""
-    order = sorted(parts, key=lambda split: split != "train")
-    xs, ys = zip(*(parts[split] for split in order), strict=True)
-    if len({(x.shape[1:], x.dtype) for x in xs}) > 1 or list(map(len, xs)) != list(map(len, ys)):
-        found = ", ".join(f"{s}: {x.dtype} {x.shape} and {y.shape}" for s, (x, y) in parts.items())
-        raise InputError(f"the inputs and labels of {name} disagree ({found})")
-    split = np.repeat(order, [len(y) for y in ys])
-    return {"x": arrays.concatenated(name, xs), "y": np.concatenate(ys), "split": split}
-
-
-def read_image_folder(folder: Path, side: int = 0, class_depth: int = 0) -> Parts:
-    """Images in a folder for each class, which may be inside train, val and test folders.
-
-    Args:
-        class_depth: How many levels of folders name a class. With 0, there must be no doubt.
+    Attributes:
+        files: By name, each file's path, or a function that gives its bytes.
     """
-    tops = [path for path in entries(folder) if path.is_dir()]
-    splits = [SPELLINGS.get(path.name.lower()) for path in tops]
-    if "train" in splits and len(tops) == 1 + sum(s not in (None, "train") for s in splits):
-        roots = sorted(zip(splits, tops, strict=True), key=lambda pair: pair[0] != "train")
-    elif "train" in splits and any(path.is_dir() for path in entries(tops[splits.index("train")])):
-        raise InputError(f"{folder} has other folders beside train, val and test: move them out")
-    else:
-        roots = [("train", folder)]
-    found = [(split, root, path) for split, root in roots for path in images_in(root)]
-    places = [path.parent.relative_to(root).parts for _, root, path in found]
-    for place, (_, _, path) in zip(places, found, strict=True):
-        if len(place) < max(class_depth, 1):
+
+    where: Path
+    files: dict[str, Any] = field(default_factory=dict)
+    folders: dict[str, "Tree"] = field(default_factory=dict)
+
+    def walk(self, place: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Path, Any]]:
+        """Each file below, in order: the folders that lead to it, its name and its content."""
+        for name in sorted(self.files | self.folders):
+            if name in self.folders:
+                yield from self.folders[name].walk((*place, name))
+            else:
+                yield place, self.where / name, self.files[name]
+
+    def images(self) -> list[tuple[tuple[str, ...], Path, Any]]:
+        return [file for file in self.walk() if file[1].suffix.lower() in images.SUFFIXES]
+
+    def unreadable(self) -> list[Path]:
+        """Images in formats that cannot be read, unless a readable copy lies beside them."""
+        paths = [path for _, path, _ in self.walk() if path.suffix.lower() in images.UNREADABLE]
+        copies = {path.with_suffix("") for _, path, _ in self.images()} if paths else set()
+        return [path for path in paths if path.with_suffix("") not in copies]
+
+
+def tree_of(path: Path) -> Tree:
+    """A folder, or a zip file. A zip file of one folder reads as that folder does."""
+    if path.is_dir():
+        return _folder(path, set())
+    with blaming(path, "make or fetch the zip file again"):
+        archive, root = zipfile.ZipFile(path), Tree(path)
+    for member in archive.infolist():
+        name = member.filename
+        if not member.flag_bits & _UTF8_NAMES:  # Zip tools on Unix write UTF-8 without saying so.
+            name = name.encode("cp437", "replace").decode(errors="backslashreplace")
+        *place, last = name.replace("\\", "/").removeprefix("./").split("/")
+        if not any(map(_is_stray, (*place, last))):
+            tree = root
+            for part in filter(None, place):
+                tree = tree.folders.setdefault(part, Tree(tree.where / part))
+            if last:
+                tree.files[last] = functools.partial(_member, archive, member)
+    if len(root.folders) == 1:
+        ((name, only),) = root.folders.items()
+        if name.lower() not in SPELLINGS and (only.folders or not only.images()):
+            return only if only.folders or not root.files else root
+    return root
+
+
+def domains_in(tree: Tree, name: str, options: Options) -> list[Contents]:
+    """Images in a folder for each class, which may be inside folders of splits and of domains."""
+    if unreadable := tree.unreadable():
+        raise InputError(
+            f"cannot read {unreadable[0]} ({len(unreadable):,} such files): convert them to JPEG "
+            "or PNG, or remove them"
+        )
+    roots, notes = _splits(tree), _passed_over(tree)
+    if not tree.folders:
+        raise InputError(
+            f"{tree.where} holds neither a folder of images for each class, nor idx files, nor a "
+            "train.csv"
+        )
+    nested = {
+        top.lower() for _, root in roots for each in root.folders.values() for top in each.folders
+    }
+    guessed = not options.class_depth and _repeats_classes(roots[0][1])
+    if not (options.domain_folders or guessed):
+        if not options.class_depth and {"train", "test"} <= {SPELLINGS.get(top) for top in nested}:
+            raise InputError(
+                f"{tree.where} has train and test folders inside its classes: put the classes "
+                "inside train and test, or give --class-depth 1 to pool them"
+            )
+        return [_classes(roots, name, tree.where, options.class_depth, notes)]
+    domains: dict[str, list[tuple[str, Tree]]] = collections.defaultdict(list)
+    for split, root in roots:
+        for place, path, _ in root.images():
+            if not place:
+                raise InputError(f"{path} is in no domain's folder: move it into one, or remove it")
+        for domain, inner in sorted(root.folders.items()):
+            domains[domain] += _splits(inner) if root is tree else [(split, inner)]
+    if guessed:
+        notes.append(
+            "the top folders hold the same classes, so they are domains (--class-depth overrules)"
+        )
+    return [
+        _classes(parts, domain, tree.where / domain, options.class_depth, notes)
+        for domain, parts in domains.items()
+    ]
+
+
+def _is_stray(name: str) -> bool:
+    return name.startswith(".") or name in _STRAY
+
+
+def _folder(path: Path, seen: set[str]) -> Tree:
+    if (real := os.path.realpath(path)) in seen:
+        raise InputError(f"{path} is a link to a folder that was already read: remove it")
+    seen.add(real)
+    tree = Tree(path)
+    with blaming(path, "check its permissions"), os.scandir(path) as entries:
+        found = [(entry.name, entry.is_dir()) for entry in entries if not _is_stray(entry.name)]
+    for name, is_folder in sorted(found):
+        if is_folder:
+            tree.folders[name] = _folder(path / name, seen)
+        else:
+            tree.files[name] = path / name
+    return tree
+
+
+def _member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
+    with blaming(f"{member.filename} in {archive.filename}", "unpack the zip file first"):
+        if member.file_size > _MOST_MEMBER_BYTES:
+            raise ValueError(f"it has {member.file_size:,} bytes")
+        return archive.read(member)
+
+
+def _splits(tree: Tree) -> list[tuple[str, Tree]]:
+    """A tree's train, val and test folders, or else the tree as its own training split."""
+    found = [(SPELLINGS.get(name.lower(), ""), each) for name, each in sorted(tree.folders.items())]
+    trains = [each for split, each in found if split == "train"]
+    if len(trains) == 1 and all(split for split, _ in found):
+        return sorted(found, key=lambda pair: pair[0] != "train")
+    if trains and trains[0].folders:  # With none inside it, "train" is a class like "car".
+        raise InputError(
+            f"{tree.where} has other folders beside train, val and test: move them out"
+        )
+    return [("train", tree)]
+
+
+def _repeats_classes(root: Tree) -> bool:
+    inner = [
+        frozenset(name.lower() for name in _splits(each)[0][1].folders)
+        for each in root.folders.values()
+    ]
+    same = len(inner) > 1 and len(set(inner)) == 1
+    return same and len(inner[0]) > 1 and not inner[0] <= set(SPELLINGS)
+
+
+def _classes(
+    roots: Sequence[tuple[str, Tree]], name: str, where: Path, depth: int, notes: list[str]
+) -> Contents:
+    found = []
+    for split, root in roots:
+        inside = root.images()
+        filled = {place[0] for place, _, _ in inside if place}
+        for empty in sorted(set(root.folders) - filled) if root.folders or inside else [""]:
+            raise InputError(f"{root.where / empty} holds no images: add some, or remove it")
+        found += [(split, *file) for file in inside]
+    splits, places, paths, contents = zip(*found, strict=True)
+    for place, path in zip(places, paths, strict=True):
+        if len(place) < max(depth, 1):
             raise InputError(f"{path} is in no class's folder: move it into one, or remove it")
-    if not class_depth and len({place[0] for place in places}) < len(set(places)):
+    if not depth and len({place[0] for place in places}) < len(set(places)):
         deepest = max(places, key=len)
         raise InputError(
-            f"{folder} has folders within folders, such as {'/'.join(deepest)}: give a class depth "
-            f"of 1 if {deepest[0]} is a class, or 2 if {'/'.join(deepest[:2])} is (--class-depth)"
+            f"{where} has folders within folders, such as {'/'.join(deepest)}: give --class-depth "
+            f"1 if {deepest[0]} is a class, 2 if {'/'.join(deepest[:2])} is, or --domain-folders "
+            f"if {deepest[0]} is a domain"
         )
-    labels = np.array(["/".join(place[: class_depth or 1]) for place in places])
-    x = images.stacked(folder, [(path, path) for _, _, path in found], side)
-    return {"x": x, "y": labels, "split": np.array([split for split, _, _ in found])}
+    return Contents(
+        name=name,
+        where=str(where),
+        pictures=list(zip(paths, contents, strict=True)),
+        y=np.array(["/".join(place[: depth or 1]) for place in places]),
+        split=np.array(splits),
+        notes=notes,
+    )
 
 
-def images_in(root: Path) -> Iterator[Path]:
-    seen = set()
-
-    def walk(folder: Path) -> Iterator[Path]:
-        if (real := os.path.realpath(folder)) in seen:
-            raise InputError(f"{folder} is a link to a folder that was already read: remove it")
-        seen.add(real)
-        for path in entries(folder):
-            if path.is_dir():
-                yield from walk(path)
-            elif path.suffix.lower() in images.SUFFIXES:
-                yield path
-
-    if not any(path.is_dir() for path in entries(root)):
-        raise InputError(f"{root} holds neither a folder of images for each class nor idx files")
-    found = list(walk(root))
-    filled = {path.relative_to(root).parts[0] for path in found}
-    for path in entries(root):
-        if path.is_dir() and path.name not in filled:
-            raise InputError(f"{path} holds no images: add some, or remove it")
-    return iter(found)
+def _passed_over(tree: Tree) -> list[str]:
+    in_splits = _splits(tree)[0][1] is not tree
+    counts = collections.Counter(
+        path.suffix.lower() or "no suffix"
+        for place, path, _ in tree.walk()
+        if path.suffix.lower() not in images.SUFFIXES or (in_splits and not place)
+    )
+    kinds = listed([f"{count:,} {suffix}" for suffix, count in counts.most_common()])
+    return [f"passed over files in {tree.where}: {kinds}"] if counts else []
