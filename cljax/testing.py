@@ -16,11 +16,20 @@ import optax
 
 from cljax import trees
 from cljax.networks import from_linen
-from cljax.types import Array, Batch, Episode, Info, Learner, Prediction, State, Tree
+from cljax.plugins import Needs
+from cljax.types import Array, Batch, Episode, Info, Key, Learner, Prediction, State, Tree, no_hook
 
-__all__ = ["CHECKS", "Contract", "check_method"]
+__all__ = ["CHECKS", "Contract", "check_method", "toy_batch", "toy_episodes"]
 
-CHECKS = ("stable_state", "learns", "jit_equals_eager", "scan_and_vmap", "padding", "lowers")
+CHECKS = (
+    "stable_state",
+    "learns",
+    "jit_equals_eager",
+    "scan_and_vmap",
+    "padding",
+    "lowers",
+    "grows",
+)
 """The names of `Contract`'s checks, for a parametrised test."""
 
 
@@ -35,11 +44,36 @@ def check_method(factory: Callable[..., Learner], **settings: Any) -> None:
             raise AssertionError(f"the check {name} failed. {promise}\n{error}") from error
 
 
+def toy_batch(seed: int = 0, shape: tuple[int, ...] = (8,)) -> Batch:
+    """Points with four coordinates in three classes, with no padding. The labels have `shape`."""
+    rng = np.random.default_rng(seed)
+    y = rng.integers(0, 3, shape)
+    x = rng.normal(size=(*shape, 4)) + 2 * np.eye(4)[y]
+    return jax.device_put(Batch(x=np.float32(x), y=np.int32(y), mask=np.ones(shape, bool)))
+
+
+def toy_episodes(seed: int = 0) -> Episode:
+    """A meta-batch of two episodes of such points, each with six to learn from and six queries."""
+    return Episode(support=toy_batch(seed, (2, 6)), query=toy_batch(seed + 999, (2, 6)))
+
+
+def _check(check: Callable[["Contract"], None]) -> Callable[["Contract"], None]:
+    """Fixes the precision of products. An accelerator rounds them, and otherwise under `vmap`."""
+
+    @functools.wraps(check)
+    def exactly(self: "Contract") -> None:
+        with jax.default_matmul_precision("highest"):
+            check(self)
+
+    return exactly
+
+
 class Contract:
     """A factory on small data of three classes, and a network with batch norm and dropout.
 
     Args:
         family: By default, what `cljax.method` marked the factory with, or else "stream".
+        needs: Likewise. A factory that needs no optimiser gets the number of classes.
         settings: For the factory. Small sizes make the checks quick.
     """
 
@@ -48,18 +82,28 @@ class Contract:
         factory: Callable[..., Learner],
         *,
         family: Literal["stream", "episodic"] | None = None,
+        needs: Needs | None = None,
         **settings: Any,
     ) -> None:
-        self._episodic = (family or getattr(factory, "family", "stream")) == "episodic"
-        self._build = functools.partial(factory, _SMALL, optax.sgd(0.05, momentum=0.5), **settings)
-        self._learner, self._key, self._traces = self._build(), jax.random.key(0), 0
+        def for_classes(classes: int) -> Callable[..., Learner]:
+            if not (needs or getattr(factory, "needs", Needs())).optimizer:
+                return functools.partial(factory, classes, **settings)
+            optimizer = optax.sgd(0.05, momentum=0.5)
+            return functools.partial(factory, _MODELS[classes], optimizer, **settings)
 
         def counted(*arguments: Any) -> tuple[State, Info]:
             self._traces += 1
             return self._learner.step(*arguments)
 
-        self._step = jax.jit(counted)
+        self._episodic = (family or getattr(factory, "family", "stream")) == "episodic"
+        self._build, self._build_wider = for_classes(3), for_classes(5)
+        learner, self._key, self._traces = self._build(), jax.random.key(0), 0
+        self._learner, self._step = learner, jax.jit(counted)
+        self._begin = no_hook if learner.begin_stage is no_hook else jax.jit(learner.begin_stage)
+        self._end = jax.jit(functools.partial(_end_stage, learner))
+        self._predict = jax.jit(functools.partial(_predict, learner))
 
+    @_check
     def stable_state(self) -> None:
         """The state keeps its structure, shapes and dtypes, so nothing is traced twice."""
         types = [jax.tree.map(lambda leaf: str(jax.typeof(leaf)), s) for s in self._history[0]]
@@ -69,22 +113,31 @@ class Contract:
         saved = jax.tree.map(np.asarray, self._history[0][-1])  # As a checkpoint holds it.
         _require(isinstance(saved, State), "the state is not a cljax.State")
 
+    @_check
     def learns(self) -> None:
-        """Steps give a finite loss and move the weights, and predictions are distributions."""
-        states, infos = self._history
-        prediction = jax.jit(functools.partial(self._predict, self._learner))(states[-1])
-        chex.assert_tree_all_finite((states, infos, prediction))
+        """Losses are finite, predictions are distributions, and training makes them better."""
+        (states, infos), data = self._history, self._data(0)
+        state, asked = states[1], trees.take(data.query, 0) if self._episodic else data
+        for seed in range(20):
+            state, _ = self._step(jax.random.key(seed), state, data)
+        state, _ = self._end(self._key, state, _stacked(*[data] * 6))
+        found = [self._predict(self._key, each, data) for each in (states[1], state, states[-1])]
+        chex.assert_tree_all_finite((states, infos, found[1:]))
         chex.assert_shape(infos[1]["loss"], ())
-        np.testing.assert_allclose(prediction.probabilities().sum(1), 1, rtol=1e-5)
-        moved = optax.tree.sub(states[-1].params, states[0].params)
-        _require(bool(trees.dot(moved, moved) > 0), "the parameters did not move")
+        chances = np.array([prediction.probabilities() for prediction in found])
+        np.testing.assert_allclose(chances[1:].sum(2), 1, rtol=1e-5)
+        right = chances[:2, np.arange(len(asked.y)), asked.y][:, asked.mask]
+        before, after = -np.log(np.maximum(right, 1e-9)).mean(1)
+        _require(not after >= before, f"20 steps took the cross-entropy from {before} to {after}")
 
+    @_check
     def jit_equals_eager(self) -> None:
         """A step is a pure function of its key, state and data."""
         arguments = self._key, self._history[0][-2], self._data(5)
         eager = self._learner.step(*arguments)
         chex.assert_trees_all_close(eager, self._step(*arguments), rtol=1e-4, atol=1e-5)
 
+    @_check
     def scan_and_vmap(self) -> None:
         """A scan under a vmap over seeds and float settings equals a plain loop."""
         parameters = inspect.signature(self._build).parameters
@@ -102,6 +155,7 @@ class Contract:
             state, _ = self._step(key, state, item)
         chex.assert_trees_all_close(trees.take(found, 1), state, rtol=1e-3, atol=1e-5)
 
+    @_check
     def padding(self) -> None:
         """An example that its mask leaves out, or an episode with no query, has no effect."""
         data: Any = self._data(5)
@@ -113,6 +167,7 @@ class Contract:
         steps = (self._step(self._key, self._history[0][6], each) for each in (data, other))
         chex.assert_trees_all_close(*steps, atol=1e-6)
 
+    @_check
     def lowers(self) -> None:
         """A whole stage lowers for TPUs and GPUs, with no call back to Python."""
         learner, data = self._build(), self._data(0)
@@ -120,21 +175,37 @@ class Contract:
         def whole_stage(seed: Array) -> Array:
             key, sample = jax.random.key(seed), _stacked(*[data] * 6)
             state, _ = learner.begin_stage(key, learner.init(key, data), sample)
-            state, _ = learner.end_stage(key, learner.step(key, state, data)[0], sample)
-            return self._predict(learner, state).outputs
+            state, _ = _end_stage(learner, key, learner.step(key, state, data)[0], sample)
+            return _predict(learner, key, state, data).outputs
 
         exported = jax.export.export(jax.jit(whole_stage), platforms=["tpu", "cuda"])(0)
         _require("callback" not in exported.mlir_module(), "the learner calls back to Python")
 
+    @_check
+    def grows(self) -> None:
+        """A state can grow to more classes, and the old ones then keep their order."""
+        wider, data, state = self._build_wider(), self._data(0), self._history[0][-1]
+        fresh = jax.eval_shape(wider.init, self._key, data)
+        chex.assert_trees_all_equal_shapes_and_dtypes(
+            jax.eval_shape(wider.grow, state, fresh), fresh
+        )
+        if not self._episodic:  # An episodic learner adapts, and new outputs take part in that.
+            grown = jax.jit(
+                lambda k, s: _predict(wider, k, wider.grow(s, wider.init(k, data)), data)
+            )
+            found = grown(self._key, state), self._predict(self._key, state, data)
+            np.testing.assert_array_equal(
+                *(np.argsort(np.array(f.outputs)[..., :3]) for f in found)
+            )
+
     @functools.cached_property
     def _history(self) -> tuple[list[State], list[Info]]:
         """The states and infos through two stages of two steps."""
-        learner, sample = self._learner, _stacked(*map(self._data, range(6)))
-        begin, end = jax.jit(learner.begin_stage), jax.jit(learner.end_stage)
-        states, infos = [jax.jit(learner.init)(self._key, self._data(0))], []
+        sample = _stacked(*map(self._data, range(6)))
+        states, infos = [jax.jit(self._learner.init)(self._key, self._data(0))], []
         for first in (0, 2):
             steps = [(self._step, self._data(seed)) for seed in (first, first + 1)]
-            for function, data in ((begin, sample), *steps, (end, sample)):
+            for function, data in ((self._begin, sample), *steps, (self._end, sample)):
                 state, info = function(jax.random.key(len(states)), states[-1], data)
                 states.append(state)
                 infos.append(info)
@@ -142,33 +213,39 @@ class Contract:
 
     def _data(self, seed: int) -> Any:
         if self._episodic:
-            return Episode(support=_batch(seed, (2, 6), 6), query=_batch(seed + 999, (2, 6), 6))
-        return _batch(seed, (8,), 7)
-
-    def _predict(self, learner: Learner, state: State) -> Prediction:
-        data = self._data(9)
-        if self._episodic:
-            support = trees.take(data.support, 0)
-            return learner.predict(self._key, state, data.query.x[0], support=support)
-        return learner.predict(self._key, state, data.x)
+            return toy_episodes(seed)
+        return replace(toy_batch(seed), mask=jnp.arange(8) < 7)
 
 
 class _Small(nn.Module):
+    outputs: int
+
     @nn.compact
     def __call__(self, x: Array) -> Array:
         x = nn.Dropout(0.1)(nn.tanh(nn.BatchNorm()(nn.Dense(6, use_bias=False)(x))))
-        return nn.Dense(3, name="head")(x)
+        return nn.Dense(self.outputs, name="head")(x)
 
 
-_SMALL = from_linen(_Small(), head=("head",))
+_MODELS = {classes: from_linen(_Small(classes), head=("head",)) for classes in (3, 5)}
 
 
-def _batch(seed: int, shape: tuple[int, ...], real: int) -> Batch:
-    rng = np.random.default_rng(seed)
-    y = rng.integers(0, 3, shape)
-    x = rng.normal(size=(*shape, 4)) + 2 * np.eye(4)[y]
-    mask = np.broadcast_to(np.arange(shape[-1]) < real, shape)
-    return Batch(x=jnp.float32(x), y=jnp.int32(y), mask=jnp.asarray(mask))
+def _end_stage(learner: Learner, key: Key, state: State, sample: Tree) -> tuple[State, Info]:
+    """What follows a stage's last step: its review, its hook, and the solve before a test."""
+    if fold := learner.review:
+        total, _ = jax.lax.scan(
+            lambda total, data: (fold.add(key, state, total, data), None),
+            fold.start(key, state),
+            sample,
+        )
+        state, _ = fold.finish(key, state, total)
+    state, info = learner.end_stage(key, state, sample)
+    return learner.solve(key, state) if learner.solve else state, info
+
+
+def _predict(learner: Learner, key: Key, state: State, data: Batch | Episode) -> Prediction:
+    if isinstance(data, Episode):
+        return learner.predict(key, state, data.query.x[0], support=trees.take(data.support, 0))
+    return learner.predict(key, state, data.x)
 
 
 def _stacked(*items: Tree) -> Tree:

@@ -25,12 +25,16 @@ def settings_for(name):
 
 
 def build(name, **settings):
-    return METHODS[name].load()(SMALL, optax.sgd(0.05), **settings_for(name) | settings)
+    given = (SMALL, optax.sgd(0.05)) if METHODS[name].needs.optimizer else (3,)
+    return METHODS[name].load()(*given, **settings_for(name) | settings)
 
 
 @functools.cache
 def contract(name):
-    return testing.Contract(METHODS[name].load(), family=METHODS[name].family, **settings_for(name))
+    method = METHODS[name]
+    return testing.Contract(
+        method.load(), family=method.family, needs=method.needs, **settings_for(name)
+    )
 
 
 @pytest.mark.parametrize("check", testing.CHECKS)
@@ -65,6 +69,8 @@ def faulty(fault):
                 new = replace(new, extras=info["loss"])
             return state if fault == "learns" else new, info
 
+        if fault == "grows":
+            return replace(base, grow=lambda old, fresh: fresh)
         return replace(base, step=step)
 
     return factory
