@@ -20,8 +20,8 @@ from benchmarks import common
 from benchmarks.common import KEY
 from cljax import adaptation, buffers, crp, networks, risk
 from cljax.losses import cross_entropy
-from cljax.methods.episodic.parts import Network
 from cljax.methods.registry import METHODS
+from cljax.parts import Network
 
 Case = tuple[str, Callable[..., Any], Any, Any, int]
 

@@ -8,6 +8,7 @@ from . import gaussian as gaussian
 from . import losses as losses
 from . import metrics as metrics
 from . import networks as networks
+from . import parts as parts
 from . import risk as risk
 from . import testing as testing
 from . import uncertainty as uncertainty
@@ -26,9 +27,9 @@ from .methods.episodic.osaka import osaka as osaka
 from .methods.episodic.osml import osml as osml
 from .methods.episodic.protonet import protonet as protonet
 from .methods.episodic.reptile import reptile as reptile
-from .methods.episodic.routed import routed as routed
+from .methods.episodic.routed.learner import routed as routed
 from .methods.episodic.tfs import tfs as tfs
-from .methods.episodic.vcbml import vcbml as vcbml
+from .methods.episodic.vcbml.algorithm import vcbml as vcbml
 from .methods.registry import METHODS as METHODS
 from .methods.stream.agem import agem as agem
 from .methods.stream.cls_er import cls_er as cls_er

@@ -3,16 +3,14 @@
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import chex
 import jax
 import jax.numpy as jnp
 
+from cljax import trees
+from cljax.gaussian import Gaussian
 from cljax.types import Array, Key, Scalar, Tree
-
-if TYPE_CHECKING:  # Point adaptation should not pay for importing distrax.
-    from cljax.gaussian import Gaussian
 
 __all__ = ["adapt", "adapt_variational"]
 
@@ -62,14 +60,14 @@ def adapt(
 def adapt_variational(
     key: Key,
     expected_loss: Callable[..., Array],
-    start: "Gaussian",
+    start: Gaussian,
     *data: Tree,
     rate: Scalar,
     kl_weight: Scalar,
     steps: int,
     first_order: bool = False,
     remat: bool = False,
-) -> tuple["Gaussian", Array]:
+) -> tuple[Gaussian, Array]:
     """VC-BML's inner loop (eq. 15): descends expected_loss + kl_weight * KL(q || start).
 
     The KL pulls a mean back by rate * kl_weight / variance of its displacement, which diverges
@@ -88,7 +86,7 @@ def adapt_variational(
     def variance_step(v: Array, g: Array, v0: Array) -> Array:
         return v - rate * g - pull * jnp.expm1(v - v0) / 2
 
-    def descend(q: "Gaussian", key: Key) -> tuple["Gaussian", Array]:
+    def descend(q: Gaussian, key: Key) -> tuple[Gaussian, Array]:
         value, g = _gradient(key, expected_loss, q, data, first_order)
         m0, v0 = start.mean, start.log_variance
         return replace(
@@ -116,7 +114,7 @@ def _iterate(
     remat: bool,
 ) -> tuple[Tree, Array]:
     chex.assert_scalar_non_negative(steps)
-    keys = jax.random.split(key, steps)
+    keys, start = jax.random.split(key, steps), trees.widened(start)
     step = jax.checkpoint(descend, prevent_cse=steps == 1) if remat else descend
     if steps == 1:  # A scan of one step would only cost time to trace.
         point, value = step(start, keys[0])

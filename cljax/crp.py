@@ -8,13 +8,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import chex
-import distrax
 import jax
 import jax.numpy as jnp
+from jax.scipy.special import digamma, gammaln
 
 from cljax import gaussian, trees
 from cljax.gaussian import Gaussian
-from cljax.losses import FLOOR
 from cljax.types import Array, Key, Scalar, Tree, record
 
 __all__ = [
@@ -128,7 +127,7 @@ def stick_posterior(counts: Array, concentration: Scalar) -> Array:
 def expected_log_weights(gamma: Array) -> Array:
     """E[log pi_k] [K] under Beta sticks with parameters `gamma` [K - 1, 2]."""
     chex.assert_shape(gamma, (None, 2))
-    logs = jax.lax.digamma(gamma) - jax.lax.digamma(gamma.sum(1, keepdims=True))
+    logs = digamma(gamma) - digamma(gamma.sum(1, keepdims=True))
     return jnp.append(logs[:, 0], 0) + jnp.append(0, jnp.cumsum(logs[:, 1]))
 
 
@@ -164,16 +163,13 @@ def elbo(
         concentration: The CRP's alpha.
     """
     chex.assert_equal_shape([log_likelihood, eta, mix.counts])
-    log_eta = jnp.where(eta > 0, jnp.log(jnp.where(eta > 0, eta, 1)), FLOOR)
-    entropy = distrax.Categorical(logits=log_eta).entropy()
-    ones = jnp.ones(len(gamma))
-    sticks = distrax.Beta(gamma[:, 0], gamma[:, 1])
+    log_eta = jnp.log(jnp.where(eta > 0, eta, 1))
     return Elbo(
         log_likelihood=eta @ log_likelihood,
         kl_phi=eta @ jax.vmap(gaussian.kl)(adapted, mix.posterior),
         kl_theta=eta @ jax.vmap(gaussian.kl)(mix.posterior, mix.prior),
-        kl_assignment=-entropy - eta @ expected_log_weights(gamma),
-        kl_sticks=sticks.kl_divergence(distrax.Beta(ones, concentration * ones)).sum(),
+        kl_assignment=eta @ (log_eta - expected_log_weights(gamma)),
+        kl_sticks=_sticks_kl(gamma, concentration),
     )
 
 
@@ -194,10 +190,18 @@ def generate(
         episode_log_variance: The log-variance of phi around theta.
     """
     keys = jax.random.split(key, 5)
-    ones = jnp.ones(trees.length(components) - 1)
-    weights = stick_weights(distrax.Beta(ones, concentration * ones).sample(seed=keys[0]))
-    component = distrax.Categorical(probs=weights).sample(seed=keys[1])
+    sticks = jax.random.beta(keys[0], 1.0, concentration, (trees.length(components) - 1,))
+    weights = stick_weights(sticks)
+    component = jax.random.categorical(keys[1], jnp.log(weights))
     theta = gaussian.sample(keys[2], trees.take(components, component))
     phi = gaussian.sample(keys[3], gaussian.around(theta, episode_log_variance))
     data = emit(keys[4], phi)
     return Draw(weights=weights, component=component, meta_params=theta, params=phi, data=data)
+
+
+def _sticks_kl(gamma: Array, concentration: Scalar) -> Array:
+    """The sum over the sticks of KL(Beta(a, b) || Beta(1, concentration))."""
+    a, b = gamma.T
+    log_beta = gammaln(a) + gammaln(b) - gammaln(a + b)
+    taken, left = digamma(a) - digamma(a + b), digamma(b) - digamma(a + b)
+    return ((a - 1) * taken + (b - concentration) * left - log_beta - jnp.log(concentration)).sum()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
+from cljax.frozen import is_frozen
 from cljax.types import Array, Key, Tree
 
 _MOST_UNROLLED = 8
@@ -26,12 +27,38 @@ def where(condition: Array, chosen: Tree, otherwise: Tree) -> Tree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
 
 
+def widened(tree: Tree) -> Tree:
+    """A copy whose floats are at least float32, so that small changes to it add up.
+
+    Frozen weights are neither copied nor widened.
+    """
+
+    def widen(leaf: Tree) -> Tree:
+        if is_frozen(leaf):
+            return leaf
+        leaf = jnp.array(leaf)
+        is_narrow = jnp.issubdtype(leaf.dtype, jnp.floating) and leaf.dtype.itemsize < 4
+        return leaf.astype(jnp.float32) if is_narrow else leaf
+
+    return jax.tree.map(widen, tree, is_leaf=is_frozen)
+
+
+def cast_like(tree: Tree, like: Tree) -> Tree:
+    """`tree` in the dtypes of `like`. This undoes `widened`."""
+
+    def cast(leaf: Array, other: Array) -> Array:
+        dtype = getattr(other, "dtype", None)
+        return leaf if dtype is None or leaf.dtype == dtype else leaf.astype(dtype)
+
+    return jax.tree.map(cast, tree, like)
+
+
 def total(tree: Tree) -> Array:
-    return sum((jnp.sum(leaf) for leaf in jax.tree.leaves(tree)), jnp.zeros(()))
+    return sum((jnp.sum(leaf) for leaf in jax.tree.leaves(widened(tree))), jnp.zeros(()))
 
 
 def dot(a: Tree, b: Tree) -> Array:
-    return total(jax.tree.map(jnp.multiply, a, b))
+    return total(jax.tree.map(jnp.multiply, widened(a), b))
 
 
 def zeros_like(tree: Tree) -> Tree:
@@ -56,6 +83,7 @@ def sum_over(function: Callable[[Tree], Tree], items: Tree, chunk_size: int) -> 
     """Sums `function` over the leading axis of `items`, `chunk_size` items at a time.
 
     Memory is that of one chunk. A `chunk_size` of 0 means one item on a CPU, and all elsewhere.
+    Floats are summed in at least float32.
     """
     count = length(items)
     size = min(chunk_size or (1 if prefers_loops() else count), count)
@@ -70,8 +98,8 @@ def sum_over(function: Callable[[Tree], Tree], items: Tree, chunk_size: int) -> 
     @jax.jit  # So that `eval_shape` and `scan` share one trace.
     def chunk_sum(chunk: Tree, real: Array) -> Tree:
         if size == 1:
-            return function(take(chunk, 0))
-        values = jax.vmap(function)(chunk)
+            return widened(function(take(chunk, 0)))
+        values = widened(jax.vmap(function)(chunk))
         values = jax.vmap(lambda r, v: where(r, v, zeros_like(v)))(real, values)
         return jax.tree.map(lambda leaf: leaf.sum(0), values)
 

@@ -148,28 +148,32 @@ METHODS = {
     "si": Method("stream.si:si", "synaptic intelligence", needs=_BOUNDARIES),
     "cls-er": Method("stream.cls_er:cls_er", "replay guided by two weight averages"),
     "vcbml": Method(
-        "episodic.vcbml:vcbml", "a CRP mixture of meta-learners (Zhang et al.)", needs=_BOUNDARIES
+        "episodic.vcbml.algorithm:vcbml",
+        "a CRP mixture of meta-learners (Zhang et al.)",
+        needs=_BOUNDARIES,
     ),
     "vcbml-delta": Method(
-        "episodic.vcbml:vcbml",
+        "episodic.vcbml.algorithm:vcbml",
         "VC-BML with every variance fixed at 1e-5",
         needs=_BOUNDARIES,
         variant={"learn_variance": False, "log_variance": math.log(1e-5)},
     ),
     "vcbml-map": Method(
-        "episodic.vcbml:vcbml",
+        "episodic.vcbml.algorithm:vcbml",
         "VC-BML with point estimates, and the prior as a penalty",
         needs=_BOUNDARIES,
         variant={"learn_variance": False, "weight_samples": 0, "test_samples": 0},
     ),
     "vcbml-nor": Method(
-        "episodic.vcbml:vcbml",
+        "episodic.vcbml.algorithm:vcbml",
         "VC-BML with the KL at full weight",
         needs=_BOUNDARIES,
         variant={"nu": 1.0},
     ),
     "routed": Method(
-        "episodic.routed:routed", "cljax's own: a mixture routed by its inputs", needs=_FEATURES
+        "episodic.routed.learner:routed",
+        "cljax's own: a mixture routed by its inputs",
+        needs=_FEATURES,
     ),
     "maml": Method("episodic.maml:maml", "MAML, trained on through every stage"),
     "tfs": Method("episodic.tfs:tfs", "MAML, started afresh on each stage", needs=_BOUNDARIES),

@@ -4,20 +4,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
-import optax
-
+from cljax import parts
 from cljax.adaptation import adapt
 from cljax.checks import ChunkSize, InputError, Positive, Steps, checked
 from cljax.losses import cross_entropy
-from cljax.methods.episodic import parts
-from cljax.methods.episodic.features import body_of, learner_from
-from cljax.types import Array, Batch, Key, Learner, Loss, Model, Tree
+from cljax.types import Array, Batch, Key, Learner, Loss, Model, State, Tree
 
 
 @checked
 def anil(
     model: Model,
-    optimizer: optax.GradientTransformation,
+    optimizer: parts.Optimizer,
     *,
     inner_rate: Positive = 0.1,
     inner_steps: Steps = 1,
@@ -27,38 +24,41 @@ def anil(
     chunk_size: ChunkSize = 0,
     loss: Loss = cross_entropy,
 ) -> Learner:
-    """MAML whose inner loop adapts the last layer alone (Raghu et al., 2020).
+    """ANIL: `maml` whose inner loop adapts the last layer alone.
+
+    With phi the model's features and h its last layer::
+
+        h <- h - inner_rate * gradient of loss(h(phi(x)), y) on the support set
+        L = mean over episodes of the queries' loss under the adapted h
 
     The features are computed once an episode, so that layer must be dense: a "kernel", and
     perhaps a "bias", at `model.head`. The arguments are `maml`'s.
+
+    Examples:
+        >>> import cljax, jax, optax
+        >>> model, episodes = cljax.networks.mlp(3, depth=1), cljax.testing.toy_episodes()
+        >>> learner = cljax.anil(model, optax.sgd(0.1), inner_rate=0.5)
+        >>> key = jax.random.key(0)
+        >>> state, info = jax.jit(learner.step)(key, learner.init(key, episodes), episodes)
+        >>> info["loss"].shape
+        ()
+
+    References:
+        Raghu et al., 2020, "Rapid Learning or Feature Reuse? Towards Understanding the
+        Effectiveness of MAML".
     """
-    training = parts.Network(body_of(model, "anil"), loss, transductive, stochastic=True)
 
     def head_loss(key: Key, head: Tree, features: Batch) -> Array:
-        return training.mean_loss(_dense(head, features.x), features)
+        return parts.mean_loss(loss, _dense(head, features.x), features)
 
-    def outputs(network: parts.Network, steps: int, key: Key, params: Tree, *data: Tree) -> Array:
-        known, asked = network.both_outputs(key, params, *data)
-        features = replace(data[1], x=known)
-        head, _ = adapt(
-            key,
-            head_loss,
-            _head(model, params),
-            features,
-            rate=inner_rate,
-            steps=steps,
-            first_order=first_order,
-        )
-        return _dense(head, asked)
+    def classify(key: Key, state: State, support: Batch, features: Tree, training: bool) -> Array:
+        steps = inner_steps if training else test_steps
+        loop = partial(adapt, rate=inner_rate, steps=steps, first_order=first_order)
+        head, _ = loop(key, head_loss, _head(model, state.params), replace(support, x=features[0]))
+        return _dense(head, features[1])
 
-    return learner_from(
-        model,
-        optimizer,
-        loss,
-        chunk_size,
-        training=partial(outputs, training, inner_steps),
-        testing=partial(outputs, replace(training, stochastic=False), test_steps),
-    )
+    body = parts.Network(parts.body_of(model, "anil"), loss, transductive)
+    return parts.feature_learner(model, optimizer, body, classify, chunk_size)
 
 
 def _head(model: Model, params: Tree) -> Tree:

@@ -1,25 +1,33 @@
 """Bayesian online meta-learning with variational inference."""
 
 from dataclasses import replace
-from functools import partial
 
 import jax
 import optax
 
-from cljax import gaussian, trees
+from cljax import gaussian, parts, trees
 from cljax.checks import ChunkSize, Count, Positive, Real, Speed, Steps, Weight, checked
 from cljax.gaussian import Gaussian
 from cljax.losses import cross_entropy
-from cljax.methods.common import descend
-from cljax.methods.episodic import parts
-from cljax.methods.episodic.point import InnerLoop
-from cljax.types import Array, Batch, Episode, Info, Key, Learner, Loss, Model, Prediction, State
+from cljax.types import (
+    Array,
+    Batch,
+    Episode,
+    Info,
+    Key,
+    Learner,
+    Loss,
+    Model,
+    Prediction,
+    State,
+    Tree,
+)
 
 
 @checked
 def bomvi(
     model: Model,
-    optimizer: optax.GradientTransformation,
+    optimizer: parts.Optimizer,
     *,
     weight_samples: Count = 1,
     nu: Weight = 0.01,
@@ -36,12 +44,16 @@ def bomvi(
     chunk_size: ChunkSize = 0,
     loss: Loss = cross_entropy,
 ) -> Learner:
-    """One Gaussian over MAML's starting point, held near the last stage's (Yap et al., 2021).
+    """BOMVI: one Gaussian over MAML's starting point, which is held near the last stage's.
 
-    The inner loop adapts the mean. The loss is the query loss under the adapted mean with the
-    Gaussian's variance, the support loss under the unadapted Gaussian, and the KL. It predicts
-    with the adapted mean. As `vcbml` does, and unlike the authors' code, this samples weights, not
-    activations, and starts from a broad prior. The other arguments are `maml`'s.
+    The inner loop adapts the mean of q. With q' the Gaussian that has the adapted mean and q's
+    variance::
+
+        L = E_q' loss(queries) + outer_support_weight * E_q loss(support)
+            + nu / kl_divisor * KL(q || the last stage's q)
+
+    It predicts with the adapted mean. As `vcbml` does, and unlike the authors' code, it samples
+    weights and not activations, and starts from a broad prior. The other arguments are `maml`'s.
 
     Args:
         weight_samples: The draws of the weights behind each expectation.
@@ -50,45 +62,47 @@ def bomvi(
         outer_support_weight: The weight of the support loss under the unadapted Gaussian.
         log_variance: The log-variance that the Gaussian starts with.
         prior_log_variance: The log-variance of the first stage's prior.
+
+    Examples:
+        >>> import cljax, jax, optax
+        >>> model, episodes = cljax.networks.mlp(3, depth=1), cljax.testing.toy_episodes()
+        >>> learner = cljax.bomvi(model, optax.sgd(0.1), log_variance=-8.0)
+        >>> key = jax.random.key(0)
+        >>> state = learner.init(key, episodes)
+        >>> state.params.log_variance["head"]["bias"].tolist()
+        [-8.0, -8.0, -8.0]
+
+    References:
+        Yap et al., 2021, "Addressing Catastrophic Forgetting in Few-Shot Problems".
     """
-    inner = InnerLoop(
-        network=parts.Network(model, loss, transductive, stochastic=True),
-        rate=inner_rate,
-        steps=inner_steps,
-        test_steps=test_steps,
-        first_order=first_order,
-        remat=remat,
-    )
+    network = parts.Network(model, loss, transductive)
+    inner = parts.InnerLoop(network, inner_rate, inner_steps, test_steps, first_order, remat)
 
     def init(key: Key, episodes: Episode) -> State:
         params, model_state = model.init(key, episodes.support.x[0])
         q, prior = (gaussian.around(params, v) for v in (log_variance, prior_log_variance))
         return State(params=q, model_state=model_state, opt_state=optimizer.init(q), extras=prior)
 
+    def expected_loss(q: Gaussian, key: Key, model_state: Tree, episode: Episode) -> Array:
+        inner_key, outer_key = jax.random.split(key)
+        adapted, _ = inner.adapt(inner_key, q.mean, model_state, episode.support)
+
+        def one(keys: Key) -> Array:
+            drawn = gaussian.sample(keys[0], q)
+            moved = optax.tree.add(adapted, optax.tree.sub(drawn, q.mean))
+            support = network.support_loss(keys[1], drawn, model_state, episode.support)
+            _, query = network.episode_losses(keys[2], moved, model_state, episode)
+            return outer_support_weight * support + query
+
+        keys = jax.random.split(outer_key, (weight_samples, 3))
+        return trees.map_over(one, keys, vectorize=not trees.prefers_loops(), unroll=True).mean()
+
     def step(key: Key, state: State, episodes: Episode) -> tuple[State, Info]:
-        def expected_loss(q: Gaussian, key: Key, episode: Episode) -> Array:
-            inner_key, outer_key = jax.random.split(key)
-            adapted, _ = inner.adapt(inner_key, q.mean, state.model_state, episode.support)
-
-            def one(keys: Key) -> Array:
-                drawn = gaussian.sample(keys[0], q)
-                moved = optax.tree.add(adapted, optax.tree.sub(drawn, q.mean))
-                support = inner.network.support_loss(
-                    keys[1], drawn, state.model_state, episode.support
-                )
-                _, query = inner.network.episode_losses(keys[2], moved, state.model_state, episode)
-                return outer_support_weight * support + query
-
-            keys = jax.random.split(outer_key, (weight_samples, 3))
-            return trees.map_over(
-                one, keys, vectorize=not trees.prefers_loops(), unroll=True
-            ).mean()
-
-        one = partial(jax.value_and_grad(expected_loss), state.params)
-        fit = parts.mean_episodes(key, one, episodes, chunk_size)
+        data = state.params, state.model_state, episodes
+        fit = parts.meta_gradient(key, jax.value_and_grad(expected_loss), *data, chunk_size)
         pull = jax.value_and_grad(gaussian.kl)(state.params, state.extras)
         value, gradient = optax.tree.add_scale(fit, nu / kl_divisor, pull)
-        return descend(optimizer, state, gradient), {"loss": value}
+        return parts.descend(optimizer, state, gradient), {"loss": value}
 
     def end_stage(key: Key, state: State, sample: Episode) -> tuple[State, Info]:
         return replace(state, opt_state=optimizer.init(state.params), extras=state.params), {}

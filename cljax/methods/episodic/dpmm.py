@@ -1,13 +1,13 @@
 """A Dirichlet process mixture of MAML's starting points."""
 
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax.flatten_util import ravel_pytree
 
-from cljax import trees
+from cljax import parts, trees
 from cljax.checks import (
     ChunkSize,
     Count,
@@ -20,8 +20,6 @@ from cljax.checks import (
     checked,
 )
 from cljax.losses import cross_entropy
-from cljax.methods.episodic import mixing, parts
-from cljax.methods.episodic.point import InnerLoop
 from cljax.types import (
     Array,
     Batch,
@@ -58,7 +56,7 @@ class Clusters:
 @checked
 def dpmm(
     model: Model,
-    optimizer: optax.GradientTransformation,
+    optimizer: parts.Optimizer,
     *,
     components: Count = 6,
     concentration: Positive = 1.0,
@@ -75,13 +73,18 @@ def dpmm(
     chunk_size: ChunkSize = 0,
     loss: Loss = cross_entropy,
 ) -> Learner:
-    """Point components, which spawn with no notice of boundaries (Jerfel et al., 2019).
+    """A Dirichlet process mixture of MAML's starting points, which needs no stage boundaries.
 
-    Each meta-batch, the open components and one candidate adapt. Responsibilities are a softmax
-    of the adapted support log-likelihood plus the log count, or log `concentration` for the
-    candidate. It is kept if its total passes 0.95 * episodes / (open components + 1). This
-    follows summaries of the paper. Counts have a floor, so that an old component can return, and
-    predictions are weighted as `vcbml`'s are. The other arguments are `maml`'s.
+    In each step, the open components and one random candidate adapt to every episode. With n_k a
+    component's recent count, or `concentration` for the candidate, its responsibility is::
+
+        eta_k = softmax_k(log n_k + log p(support set | the adapted component k))
+
+    Each component follows MAML's gradient, weighted by eta. The candidate is kept if its total
+    passes 0.95 * episodes / (open components + 1).
+
+    This follows summaries of the paper. Counts have a floor, so that an old component can return,
+    and predictions are weighted as `vcbml`'s are. The other arguments are `maml`'s.
 
     Args:
         components: The most components that may open.
@@ -90,89 +93,82 @@ def dpmm(
         window: The steps that counts are taken over.
         cool_down: The steps for which a new component trains alone, and none spawns.
         least_share: A component learns nothing from an episode for which its share is lower.
+
+    Examples:
+        >>> import cljax, jax, optax
+        >>> model, episodes = cljax.networks.mlp(3, depth=1), cljax.testing.toy_episodes()
+        >>> learner = cljax.dpmm(model, optax.sgd(0.1), components=2)
+        >>> key = jax.random.key(0)
+        >>> state = learner.init(key, episodes)
+        >>> state.params["head"]["bias"].shape, int(state.extras.opened)
+        ((2, 3), 1)
+
+    References:
+        Jerfel et al., 2019, "Reconciling meta-learning and continual learning with online mixtures
+        of tasks".
     """
-    inner = InnerLoop(
-        network=parts.Network(model, loss, transductive, stochastic=True),
-        rate=inner_rate,
-        steps=inner_steps,
-        test_steps=test_steps,
-        first_order=first_order,
-        remat=remat,
-    )
+    network = parts.Network(model, loss, transductive)
+    inner = parts.InnerLoop(network, inner_rate, inner_steps, test_steps, first_order, remat)
     batched, slots = not trees.prefers_loops(), jnp.arange(components)
+    return _Dpmm(**locals()).learner()
 
-    def init(key: Key, episodes: Episode) -> State:
-        params, model_state = model.init(key, episodes.support.x[0])
-        params = jax.vmap(lambda _: params)(slots)
-        kept = Clusters(
-            recent=jnp.zeros((window, components)), opened=jnp.int32(1), age=jnp.int32(0)
-        )
-        opt_state = jax.vmap(optimizer.init)(params)
-        return State(params=params, model_state=model_state, opt_state=opt_state, extras=kept)
 
-    def candidate(key: Key, params: Tree, counts: Array) -> Tree:
+class _Dpmm(parts.Algorithm):
+    def init(self, key: Key, episodes: Episode) -> State:
+        state = parts.initial_copies(self.model, self.optimizer, key, episodes, self.components)
+        recent = jnp.zeros((self.window, self.components))
+        return replace(state, extras=Clusters(recent=recent, opened=jnp.int32(1), age=jnp.int32(0)))
+
+    def candidate(self, key: Key, params: Tree, counts: Array) -> Tree:
         centre = jax.tree.map(lambda leaf: jnp.tensordot(counts / counts.sum(), leaf, 1), params)
         flat, unravel = ravel_pytree(centre)
-        return unravel(flat + base_deviation * jax.random.normal(key, flat.shape, flat.dtype))
+        drawn = unravel(flat + self.base_deviation * jax.random.normal(key, flat.shape, flat.dtype))
+        return trees.cast_like(drawn, params)
 
-    def step(key: Key, state: State, episodes: Episode) -> tuple[State, Info]:
-        kept: Clusters = state.extras
+    def step(self, key: Key, state: State, episodes: Episode) -> tuple[State, Info]:
+        kept, slots, least = state.extras, self.slots, self.least_share
         base_key, key = jax.random.split(key)
         counts = jnp.where(slots < kept.opened, kept.recent.sum(0) + _LEAST_COUNT, 0)
         # The candidate takes the first closed slot, if there is one.
-        is_new = slots == kept.opened
-        params = jax.vmap(trees.where, (0, None, 0))(
-            is_new, candidate(base_key, state.params, counts), state.params
+        is_new, candidate = slots == kept.opened, self.candidate(base_key, state.params, counts)
+        params = jax.vmap(trees.where, (0, None, 0))(is_new, candidate, state.params)
+        active = jnp.where(
+            kept.age < self.cool_down, slots == kept.opened - 1, slots <= kept.opened
         )
-        active = jnp.where(kept.age < cool_down, slots == kept.opened - 1, slots <= kept.opened)
-        log_prior = jnp.log(jnp.where(slots < kept.opened, counts, concentration))
+        log_prior = jnp.log(jnp.where(slots < kept.opened, counts, self.concentration))
 
         def meet(key: Key, episode: Episode) -> Tree:
             def fit(params: Tree) -> tuple[Array, Array]:
-                query, support = inner.losses(params, key, state.model_state, episode)
+                query, support = self.inner.losses(params, key, state.model_state, episode)
                 return query, -support * episode.support.mask.sum()
 
-            losses, evidence, gradients = mixing.compete(
-                fit, params, log_prior, active, least_share=least_share, vectorize=batched
+            losses, evidence, gradients = parts.compete(
+                fit, params, log_prior, active, least_share=least, vectorize=self.batched
             )
             eta = jax.nn.softmax(log_prior + evidence, where=active)
-            return mixing.gated(eta, losses, gradients, least_share)
+            return parts.gated(eta, losses, gradients, least)
 
-        (totals, shares, loss, sums), episode_count = parts.sum_episodes(
-            key, meet, episodes, chunk_size
+        (totals, shares, loss, sums), count = parts.sum_episodes(
+            key, meet, episodes, self.chunk_size
         )
-        spawned = totals @ is_new > 0.95 * episode_count / (kept.opened + 1)
+        spawned = totals @ is_new > 0.95 * count / (kept.opened + 1)
         is_open = slots < kept.opened + spawned
         # A rejected candidate's part of the update goes to the open components.
-        steps = jnp.where(
-            spawned, is_new, is_open * shares / jnp.maximum(totals @ is_open, _LEAST_COUNT)
-        )
-        params, opt_state = mixing.learn_shares(
-            optimizer, params, state.opt_state, mixing.weighted_means(sums, shares), steps
-        )
+        among_open = is_open * shares / jnp.maximum(totals @ is_open, _LEAST_COUNT)
+        moves = parts.weighted_means(sums, shares), jnp.where(spawned, is_new, among_open)
+        params, opt_state = parts.learn_shares(self.optimizer, params, state.opt_state, *moves)
         kept = Clusters(
             recent=jnp.concatenate([kept.recent[1:], (totals * is_open)[None]]),
             opened=kept.opened + spawned,
             age=jnp.where(spawned, 0, kept.age + 1),
         )
-        info = {
-            "loss": loss / episode_count,
-            "responsibilities": totals / episode_count,
-            "components": kept.opened,
-        }
+        info = {"loss": loss / count, "responsibilities": totals / count, "components": kept.opened}
         return replace(state, params=params, opt_state=opt_state, extras=kept), info
 
-    def predict(key: Key, state: State, x: Array, *, support: Batch | None = None) -> Prediction:
-        data, is_open = (
-            (key, state.model_state, parts.required(support), x),
-            slots < state.extras.opened,
-        )
-        outputs, misfits = trees.map_over(
-            lambda params: inner.contend(params, *data),
-            state.params,
-            vectorize=batched,
-            active=is_open,
-        )
+    def predict(
+        self, key: Key, state: State, x: Array, *, support: Batch | None = None
+    ) -> Prediction:
+        one = partial(parts.contend, self.inner, key, state, support, x)
+        is_open = self.slots < state.extras.opened
+        outputs, misfits = trees.map_over(one, state.params, vectorize=self.batched, active=is_open)
         return Prediction(outputs=outputs, weights=jax.nn.softmax(-misfits, where=is_open))
-
-    return Learner(init=init, step=step, predict=predict)

@@ -4,20 +4,17 @@ from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
-import optax
 
-from cljax import buffers, trees
+from cljax import buffers, parts, trees
 from cljax.checks import ChunkSize, Count, Positive, Speed, Steps, checked
 from cljax.losses import cross_entropy
-from cljax.methods.episodic import parts
-from cljax.methods.episodic.maml import maml
 from cljax.types import Episode, Info, Key, Learner, Loss, Model, State
 
 
 @checked
 def ftml(
     model: Model,
-    optimizer: optax.GradientTransformation,
+    optimizer: parts.Optimizer,
     *,
     memory_size: Count = 1000,
     inner_rate: Positive = 0.1,
@@ -29,26 +26,33 @@ def ftml(
     chunk_size: ChunkSize = 0,
     loss: Loss = cross_entropy,
 ) -> Learner:
-    """MAML on episodes drawn uniformly from all so far (Finn et al., 2019).
+    """Follow the meta leader: `maml` on episodes that are drawn uniformly from all so far.
+
+    New episodes enter the memory first, and a meta-batch of the same size is then drawn::
+
+        L = mean over episodes drawn from the memory of maml's loss
 
     The paper keeps every episode, and takes many steps for each new one. This keeps a reservoir,
     and takes one step for each meta-batch. The other arguments are `maml`'s.
 
     Args:
         memory_size: The episodes kept.
+
+    Examples:
+        >>> import cljax, jax, optax
+        >>> model, episodes = cljax.networks.mlp(3, depth=1), cljax.testing.toy_episodes()
+        >>> learner = cljax.ftml(model, optax.sgd(0.1), memory_size=20)
+        >>> key = jax.random.key(0)
+        >>> state = learner.init(key, episodes)
+        >>> state.memory.data.support.x.shape  # The memory holds whole episodes.
+        (20, 6, 4)
+
+    References:
+        Finn et al., 2019, "Online Meta-Learning".
     """
-    base = maml(
-        model,
-        optimizer,
-        inner_rate=inner_rate,
-        inner_steps=inner_steps,
-        test_steps=test_steps,
-        first_order=first_order,
-        transductive=transductive,
-        remat=remat,
-        chunk_size=chunk_size,
-        loss=loss,
-    )
+    network = parts.Network(model, loss, transductive)
+    inner = parts.InnerLoop(network, inner_rate, inner_steps, test_steps, first_order, remat)
+    base = parts.meta_learner(model, optimizer, inner.gradient, inner.predict, chunk_size)
 
     def init(key: Key, episodes: Episode) -> State:
         memory = buffers.empty(trees.take(episodes, 0), capacity=memory_size)

@@ -1,16 +1,15 @@
 """Continual-MAML, the method of the OSAKA paper."""
 
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from cljax import trees
+from cljax import parts, trees
 from cljax.checks import ChunkSize, Natural, Positive, Real, Speed, Steps, checked
 from cljax.losses import cross_entropy
-from cljax.methods.episodic import parts
-from cljax.methods.episodic.point import InnerLoop
 from cljax.types import Array, Episode, Info, Key, Learner, Loss, Model, State, Tree, record
 
 
@@ -20,7 +19,7 @@ class Pending:
 
     Attributes:
         loss, gradient: Their sums over the buffered meta-batches. The slow weights stay still
-            between shifts, so these say all that the buffered data would.
+            between shifts, so these sums can stand for the buffered data.
         buffered, steps: The meta-batches in the buffer, and all so far.
     """
 
@@ -34,7 +33,7 @@ class Pending:
 @checked
 def osaka(
     model: Model,
-    optimizer: optax.GradientTransformation,
+    optimizer: parts.Optimizer,
     *,
     threshold: Real = 2.5,
     modulation: Positive = 0.25,
@@ -48,58 +47,59 @@ def osaka(
     chunk_size: ChunkSize = 0,
     loss: Loss = cross_entropy,
 ) -> Learner:
-    """Fast weights that keep adapting, and slow ones that learn at shifts (Caccia et al., 2020).
+    """Continual-MAML: fast weights that keep adapting, and slow ones that learn at shifts.
 
-    The fast weights meet the support sets one by one. Where their loss exceeds that of freshly
-    adapted slow weights by `threshold`, there is a shift, and they restart. The slow weights then
-    take one MAML step on all buffered since their last. Unlike in the paper, that step waits for
-    the end of the meta-batch, and uses the episodes' own queries. A test episode is a new
-    problem, so it adapts from the slow weights. The other arguments are `maml`'s.
+    The fast weights meet the support sets one by one. There is a shift, and they restart, if::
+
+        loss(fast weights) - loss(freshly adapted slow weights) > threshold
+
+    The slow weights then take one MAML step on all that was buffered since their last, scaled by
+    1 - exp(-modulation * its loss).
+
+    Unlike in the paper, that step waits for the end of the meta-batch, and uses the episodes' own
+    queries. A test episode is a new problem, so it adapts from the slow weights. The other
+    arguments are `maml`'s.
 
     Args:
         threshold: The excess loss that marks a shift, gamma.
         modulation: A slow step is scaled by 1 - exp(-modulation * loss); the paper's lambda.
         pretraining: The first steps, which are plain MAML, as the paper's pre-training is.
-    """
-    inner = InnerLoop(
-        network=parts.Network(model, loss, transductive, stochastic=True),
-        rate=inner_rate,
-        steps=inner_steps,
-        test_steps=test_steps,
-        first_order=first_order,
-        remat=remat,
-    )
 
-    def emptied(fast: Tree, steps: Array) -> Pending:
-        zero = trees.zeros_like(fast)
-        return Pending(
-            fast=fast, loss=jnp.float32(0), gradient=zero, buffered=jnp.int32(0), steps=steps
-        )
+    Examples:
+        >>> import cljax, jax, optax
+        >>> model, episodes = cljax.networks.mlp(3, depth=1), cljax.testing.toy_episodes()
+        >>> learner = cljax.osaka(model, optax.sgd(0.1), threshold=1.0)
+        >>> key = jax.random.key(0)
+        >>> state = learner.init(key, episodes)
+        >>> bool((state.extras.fast["head"]["kernel"] == state.params["head"]["kernel"]).all())
+        True
+
+    References:
+        Caccia et al., 2020, "Online Fast Adaptation and Knowledge Accumulation (OSAKA): a New
+        Approach to Continual Learning".
+    """
+    network = parts.Network(model, loss, transductive)
+    inner = parts.InnerLoop(network, inner_rate, inner_steps, test_steps, first_order, remat)
 
     def init(key: Key, episodes: Episode) -> State:
-        state = parts.starter(model, optimizer)(key, episodes)
-        return replace(state, extras=emptied(state.params, jnp.int32(0)))
+        state = parts.initial_state(model, optimizer, key, trees.take(episodes.support, 0))
+        return replace(state, extras=_emptied(trees.widened(state.params), jnp.int32(0)))
+
+    def track(state: State, fast: Tree, item: Tree) -> tuple[Tree, Array]:
+        key, support, real = item
+        fresh, _ = inner.adapt(key, state.params, state.model_state, support)
+        kept_on, path = inner.adapt(key, fast, state.model_state, support)
+        excess = path[0] - network.support_loss(key, fresh, state.model_state, support)
+        shift = real & (excess > threshold)
+        return trees.where(shift, fresh, trees.where(real, kept_on, fast)), shift
 
     def step(key: Key, state: State, episodes: Episode) -> tuple[State, Info]:
-        def follow(fast: Tree, item: Tree) -> tuple[Tree, Array]:
-            key, support, real = item
-            fresh, _ = inner.adapt(key, state.params, state.model_state, support)
-            kept_on, path = inner.adapt(key, fast, state.model_state, support)
-            excess = path[0] - inner.network.support_loss(key, fresh, state.model_state, support)
-            shift = real & (excess > threshold)
-            return trees.where(shift, fresh, trees.where(real, kept_on, fast)), shift
-
         fast_key, slow_key = jax.random.split(key)
-        kept: Pending = state.extras
-        items = (
-            trees.keys_for(fast_key, trees.length(episodes)),
-            episodes.support,
-            parts.is_real(episodes),
-        )
-        fast, shifts = jax.lax.scan(follow, kept.fast, items)
-        value, gradient = inner.meta_gradient(
-            slow_key, state.params, state.model_state, episodes, chunk_size
-        )
+        kept, real = state.extras, parts.is_real(episodes)
+        items = trees.keys_for(fast_key, len(real)), episodes.support, real
+        fast, shifts = jax.lax.scan(partial(track, state), kept.fast, items)
+        data = state.params, state.model_state, episodes
+        value, gradient = parts.meta_gradient(slow_key, inner.gradient, *data, chunk_size)
         kept = Pending(
             fast=fast,
             loss=kept.loss + value,
@@ -108,13 +108,18 @@ def osaka(
             steps=kept.steps + 1,
         )
         mean_loss, gradient = optax.tree.scale(1 / kept.buffered, (kept.loss, kept.gradient))
-        updates, opt_state = optimizer.update(gradient, state.opt_state, state.params)
         early = kept.steps <= pretraining
-        # Adam would cancel a factor on the gradient, so the modulation scales the update.
-        weight = jnp.where(early, 1, -jnp.expm1(-modulation * mean_loss))
-        slow = optax.tree.add_scale(state.params, weight, updates)
-        learnt = replace(state, params=slow, opt_state=opt_state, extras=emptied(fast, kept.steps))
+        share = jnp.where(early, 1, -jnp.expm1(-modulation * mean_loss))
+        slow, opt_state = parts.update(optimizer, state.params, state.opt_state, gradient, share)
+        learnt = replace(state, params=slow, opt_state=opt_state, extras=_emptied(fast, kept.steps))
         state = trees.where(early | shifts.any(), learnt, replace(state, extras=kept))
         return state, {"loss": value, "shifts": shifts.sum()}
 
     return Learner(init=init, step=step, predict=inner.predict)
+
+
+def _emptied(fast: Tree, steps: Array) -> Pending:
+    zero = trees.zeros_like(fast)
+    return Pending(
+        fast=fast, loss=jnp.float32(0), gradient=zero, buffered=jnp.int32(0), steps=steps
+    )

@@ -8,12 +8,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cljax import buffers, trees
+from cljax import buffers, parts, trees
 from cljax.checks import ChunkSize, Count, InputError, Positive, Speed, Steps, checked
 from cljax.losses import cross_entropy
-from cljax.methods.common import descend, once
-from cljax.methods.episodic import parts
-from cljax.methods.episodic.point import InnerLoop
 from cljax.types import (
     Array,
     Batch,
@@ -50,7 +47,7 @@ class Pathways:
 @checked
 def osml(
     model: Model,
-    optimizer: optax.GradientTransformation,
+    optimizer: parts.Optimizer,
     *,
     pathways: Count = 6,
     search_episodes: Count = 192,
@@ -67,12 +64,16 @@ def osml(
     chunk_size: ChunkSize = 0,
     loss: Loss = cross_entropy,
 ) -> Learner:
-    """A set of blocks at each layer, and a pathway through them for new data (Yao et al., 2020).
+    """OSML: keeps a set of blocks at each layer, and finds a pathway through them for new data.
 
     A layer is a top-level entry of the model's parameters. At a stage's start each gets a fresh
-    block. Those blocks and a softmax over each layer's blocks descend the adapted query loss, and
-    the argmax is the pathway. Its blocks then learn from the new episodes, and from remembered
-    ones that used them. A test takes the known pathway that best fits the support set.
+    block, and with logits o the network is::
+
+        layer l = sum over its blocks b of softmax(o_l)_b * block_lb
+
+    The fresh blocks and o descend the adapted query loss, and each layer's argmax makes the
+    pathway. Its blocks then learn from the new episodes, and from remembered ones that used them.
+    A test takes the known pathway that best fits the support set.
 
     This follows summaries of the paper. It searches once a stage, not once an episode, and mixes
     blocks' weights, not their outputs; for a linear block the two are the same. The other
@@ -85,36 +86,45 @@ def osml(
         fresh: Whether a fresh block is newly initialised, or copies the current pathway's.
         memory_size: The episodes kept.
         replay_size: The episodes drawn from them in a step.
-    """
-    inner = InnerLoop(
-        network=parts.Network(model, loss, transductive, stochastic=True),
-        rate=inner_rate,
-        steps=inner_steps,
-        test_steps=test_steps,
-        first_order=first_order,
-        remat=remat,
-    )
 
-    def init(key: Key, episodes: Episode) -> State:
-        state = parts.starter(model, optimizer)(key, episodes)
+    Examples:
+        >>> import cljax, jax, optax
+        >>> model, episodes = cljax.networks.mlp(3, depth=1), cljax.testing.toy_episodes()
+        >>> learner = cljax.osml(model, optax.sgd(0.1), pathways=2, memory_size=20)
+        >>> key = jax.random.key(0)
+        >>> state = learner.init(key, episodes)
+        >>> state.extras.table[0].tolist()  # The first pathway takes block 0 of both layers.
+        [0, 0]
+
+    References:
+        Yao et al., 2020, "Online Structured Meta-learning".
+    """
+    network = parts.Network(model, loss, transductive)
+    inner = parts.InnerLoop(network, inner_rate, inner_steps, test_steps, first_order, remat)
+    return _Osml(**locals()).learner(hook_size=search_episodes)
+
+
+class _Osml(parts.Algorithm):
+    def init(self, key: Key, episodes: Episode) -> State:
+        state = parts.initial_state(
+            self.model, self.optimizer, key, trees.take(episodes.support, 0)
+        )
         if not isinstance(state.params, dict):
             raise InputError("osml needs a model whose parameters are a dict of layers")
-        table, zero = jnp.zeros((pathways, len(state.params)), jnp.int32), jnp.int32(0)
+        table, zero = jnp.zeros((self.pathways, len(state.params)), jnp.int32), jnp.int32(0)
         return replace(
             state,
             params=jax.vmap(lambda _: state.params)(table),
-            memory=buffers.empty((trees.take(episodes, 0), table[0]), capacity=memory_size),
+            memory=buffers.empty((trees.take(episodes, 0), table[0]), capacity=self.memory_size),
             extras=Pathways(table=table, known=zero + 1, current=zero, steps=zero),
         )
 
-    def search(key: Key, state: State, newcomers: Tree, sample: Episode) -> tuple[Array, Tree]:
+    def search(self, key: Key, state: State, newcomers: Tree, sample: Episode) -> Tree:
         """The best block of each layer, and the fresh blocks as trained."""
-        kept: Pathways = state.extras
-        rows = jnp.arange(pathways)[:, None]
+        kept, rows = state.extras, jnp.arange(self.pathways)[:, None]
         offered = (((kept.table == rows) & (rows < kept.known)) | (rows == kept.known)).T
-        both = optax.partition(
-            {"blocks": optimizer, "logits": optax.adam(search_rate)}, ("blocks", "logits")
-        )
+        optimizers = {"blocks": self.optimizer, "logits": optax.adam(self.search_rate)}
+        both = optax.partition(optimizers, ("blocks", "logits"))
 
         def mixed(newcomers: Tree, logits: Array) -> Tree:
             blocks = trees.put(state.params, kept.known, newcomers)  # Dropped if the table is full.
@@ -122,90 +132,78 @@ def osml(
             return _by_layer(lambda leaf, w: jnp.tensordot(w, leaf, 1), weights, blocks)
 
         def advance(index: Array, carry: Tree) -> Tree:
-            (point, opt_state), episodes = carry, trees.take(sample, index)
-            params, backward = jax.vjp(mixed, *point)
-            _, gradient = inner.meta_gradient(
-                jax.random.fold_in(key, index), params, state.model_state, episodes, chunk_size
+            params, backward = jax.vjp(mixed, *carry[0])
+            data = params, state.model_state, trees.take(sample, index), self.chunk_size
+            _, gradient = parts.meta_gradient(
+                jax.random.fold_in(key, index), self.inner.gradient, *data
             )
-            updates, opt_state = both.update(backward(gradient), opt_state, point)
-            return optax.apply_updates(point, updates), opt_state
+            return parts.update(both, carry[0], carry[1], backward(gradient))
 
         start = newcomers, jnp.zeros(offered.shape)
         steps = jnp.where(kept.steps > 0, trees.length(sample), 0)  # The first data need no search.
         (newcomers, logits), _ = jax.lax.fori_loop(0, steps, advance, (start, both.init(start)))
         return jnp.where(offered, logits, -jnp.inf).argmax(1), newcomers
 
-    def begin_stage(key: Key, state: State, sample: Episode) -> tuple[State, Info]:
-        kept: Pathways = state.extras
-        init_key, key = jax.random.split(key)
-        if fresh == "random":
-            newcomers, _ = model.init(init_key, sample.support.x[0, 0])
+    def begin_stage(self, key: Key, state: State, sample: Episode) -> tuple[State, Info]:
+        kept, (init_key, key) = state.extras, jax.random.split(key)
+        if self.fresh == "random":
+            newcomers, _ = self.model.init(init_key, sample.support.x[0, 0])
         else:
             newcomers = _along(state.params, kept.table[kept.current])
-        path, newcomers = search(key, state, newcomers, sample)
-        agreement = jnp.where(
-            jnp.arange(pathways) < kept.known, (kept.table == path[None]).sum(1), -1
-        )
+        path, newcomers = self.search(key, state, newcomers, sample)
+        known = jnp.arange(self.pathways) < kept.known
+        agreement = jnp.where(known, (kept.table == path[None]).sum(1), -1)
         wanted = agreement.max() < len(path)
-        added = wanted & (kept.known < pathways)
+        added = wanted & ~known.all()
+        blocks, opt_state = (
+            trees.put(state.params, kept.known, newcomers),
+            self.optimizer.init(newcomers),
+        )
         kept = replace(
             kept,
             table=kept.table.at[kept.known].set(path),
             known=kept.known + added,
             current=jnp.where(added, kept.known, agreement.argmax()),
         )
-        blocks = trees.put(state.params, state.extras.known, newcomers)
         info = {"pathway": kept.table[kept.current], "mixture_full": wanted & ~added}
-        return replace(state, params=blocks, opt_state=optimizer.init(newcomers), extras=kept), info
+        return replace(state, params=blocks, opt_state=opt_state, extras=kept), info
 
-    def step(key: Key, state: State, episodes: Episode) -> tuple[State, Info]:
-        kept: Pathways = state.extras
-        add_key, draw_key, key = jax.random.split(key, 3)
+    def step(self, key: Key, state: State, episodes: Episode) -> tuple[State, Info]:
+        kept, (add_key, draw_key, key) = state.extras, jax.random.split(key, 3)
         path = kept.table[kept.current]
         paths = jnp.tile(path, (trees.length(episodes), 1))
-        (drawn, old_paths), held = buffers.sample(draw_key, state.memory, size=replay_size)
+        (drawn, old_paths), held = buffers.sample(draw_key, state.memory, size=self.replay_size)
         drawn = parts.only(drawn, held & (old_paths == path[None]).any(1))
 
         def one(key: Key, episode: Episode, own: Array) -> Tree:
-            value, gradient = inner.gradient(
-                _along(state.params, own), key, state.model_state, episode
-            )
-            shared = (own == path).astype(jnp.float32)
+            params, shared = _along(state.params, own), (own == path).astype(jnp.float32)
+            value, gradient = self.inner.gradient(params, key, state.model_state, episode)
             return value, shared, _by_layer(jnp.multiply, shared, gradient)
 
         # The remembered episodes come first, so that padding does not change their keys.
         joined, own = trees.concatenate((drawn, old_paths), (episodes, paths))
-        (value, users, sums), count = parts.sum_episodes(key, one, joined, chunk_size, own)
+        (value, users, sums), count = parts.sum_episodes(key, one, joined, self.chunk_size, own)
         gradient = _by_layer(jnp.divide, jnp.maximum(users, 1), sums)
-        moved = descend(optimizer, replace(state, params=_along(state.params, path)), gradient)
-        blocks = _by_layer(
-            lambda leaf, new, at: leaf.at[at].set(new), path, state.params, moved.params
+        moved, opt_state = parts.update(
+            self.optimizer, _along(state.params, path), state.opt_state, gradient
         )
-        memory = buffers.reservoir_add(
-            add_key, state.memory, (episodes, paths), once(value, parts.is_real(episodes))
-        )
-        state = replace(
-            moved, params=blocks, memory=memory, extras=replace(kept, steps=kept.steps + 1)
-        )
+        blocks = _by_layer(lambda leaf, new, at: leaf.at[at].set(new), path, state.params, moved)
+        real = parts.ordered_after(value, parts.is_real(episodes))
+        memory = buffers.reservoir_add(add_key, state.memory, (episodes, paths), real)
+        kept = replace(kept, steps=kept.steps + 1)
+        state = replace(state, params=blocks, opt_state=opt_state, memory=memory, extras=kept)
         return state, {"loss": value / count, "components": kept.known}
 
-    def predict(key: Key, state: State, x: Array, *, support: Batch | None = None) -> Prediction:
-        data, known = (
-            (key, state.model_state, parts.required(support), x),
-            jnp.arange(pathways) < state.extras.known,
-        )
-        outputs, misfits = trees.map_over(
-            lambda path: inner.contend(_along(state.params, path), *data),
-            state.extras.table,
-            vectorize=not trees.prefers_loops(),
-            active=known,
-        )
-        best = jnp.where(known, misfits, jnp.inf).argmin()
-        return Prediction(outputs=outputs, weights=jax.nn.one_hot(best, pathways))
+    def predict(
+        self, key: Key, state: State, x: Array, *, support: Batch | None = None
+    ) -> Prediction:
+        def one(path: Array) -> tuple[Array, Array]:
+            return parts.contend(self.inner, key, state, support, x, _along(state.params, path))
 
-    return Learner(
-        init=init, step=step, predict=predict, begin_stage=begin_stage, hook_size=search_episodes
-    )
+        known, batched = jnp.arange(self.pathways) < state.extras.known, not trees.prefers_loops()
+        outputs, misfits = trees.map_over(one, state.extras.table, vectorize=batched, active=known)
+        best = jnp.where(known, misfits, jnp.inf).argmin()
+        return Prediction(outputs=outputs, weights=jax.nn.one_hot(best, self.pathways))
 
 
 def _by_layer(function: Callable[..., Array], values: Array, *layers: dict[str, Tree]) -> Tree:

@@ -1,59 +1,60 @@
 """Prototypical networks."""
 
-from dataclasses import replace
-from functools import partial
-
 import jax
 import jax.numpy as jnp
-import optax
 
+from cljax import parts
 from cljax.checks import ChunkSize, Positive, checked
 from cljax.losses import FLOOR, cross_entropy
-from cljax.methods.episodic import parts
-from cljax.methods.episodic.features import body_of, learner_from, ways_of
-from cljax.types import Array, Batch, Key, Learner, Model, Tree
+from cljax.types import Array, Batch, Key, Learner, Model, State, Tree
 
 
 @checked
 def protonet(
     model: Model,
-    optimizer: optax.GradientTransformation,
+    optimizer: parts.Optimizer,
     *,
     scale: Positive = 0.1,
     transductive: bool = True,
     chunk_size: ChunkSize = 0,
+    ways: int | None = None,
 ) -> Learner:
-    """Classifies by the distance to each class's mean features (Snell et al., 2017).
+    """Prototypical networks: classifies by the distance to each class's mean features.
 
-    The model's last layer only gives the number of classes. The other arguments are `maml`'s.
+    With phi the model's features, and m_c their mean over class c's support examples::
+
+        logit_c(x) = -scale * |phi(x) - m_c|^2
+
+    It descends the queries' cross-entropy. A class with no support example has probability 0. The
+    paper's scale is 1. The other arguments are `maml`'s.
 
     Args:
         scale: What squared distances are multiplied by. The paper has 1.
-    """
-    body = body_of(model, "protonet")
-    training = parts.Network(body, cross_entropy, transductive, stochastic=True)
+        ways: The number of classes, which is by default the width of the model's last layer.
+            The state does not depend on it, so a trained state can predict for any number.
 
-    def outputs(
-        network: parts.Network,
-        key: Key,
-        params: Tree,
-        model_state: Tree,
-        support: Batch,
-        *query: Array,
-    ) -> Array:
-        ways = ways_of(model, params, model_state, support)
-        known, asked = network.both_outputs(key, params, model_state, support, *query)
-        members = jax.nn.one_hot(support.y, ways) * support.mask[:, None]
+    Examples:
+        >>> import cljax, jax, optax
+        >>> model, episodes = cljax.networks.mlp(3, depth=1), cljax.testing.toy_episodes()
+        >>> learner = cljax.protonet(model, optax.sgd(0.1), ways=8)
+        >>> key = jax.random.key(0)
+        >>> state = learner.init(key, episodes)
+        >>> support, x = cljax.testing.toy_batch(1), episodes.query.x[0]
+        >>> jax.jit(learner.predict)(key, state, x, support=support).outputs.shape
+        (1, 6, 8)
+
+    References:
+        Snell et al., 2017, "Prototypical Networks for Few-shot Learning".
+    """
+
+    def classify(key: Key, state: State, support: Batch, features: Tree, training: bool) -> Array:
+        known, asked = features
+        classes = ways or parts.zero_outputs(model, state, support.x).shape[1]
+        members = jax.nn.one_hot(support.y, classes) * support.mask[:, None]
         counts = members.sum(0)
         prototypes = members.T @ known / jnp.maximum(counts, 1)[:, None]
         distances = jnp.square(asked[:, None] - prototypes[None]).sum(2)
         return jnp.where(counts[None] > 0, -scale * distances, FLOOR)
 
-    return learner_from(
-        model,
-        optimizer,
-        cross_entropy,
-        chunk_size,
-        training=partial(outputs, training),
-        testing=partial(outputs, replace(training, stochastic=False)),
-    )
+    body = parts.Network(parts.body_of(model, "protonet"), cross_entropy, transductive)
+    return parts.feature_learner(model, optimizer, body, classify, chunk_size)

@@ -2,19 +2,16 @@
 
 import optax
 
-from cljax import trees
+from cljax import parts
 from cljax.checks import ChunkSize, Positive, Steps, checked
 from cljax.losses import cross_entropy
-from cljax.methods.common import descend
-from cljax.methods.episodic import parts
-from cljax.methods.episodic.point import InnerLoop
-from cljax.types import Episode, Info, Key, Learner, Loss, Model, State, Tree
+from cljax.types import Episode, Key, Learner, Loss, Model, Tree
 
 
 @checked
 def reptile(
     model: Model,
-    optimizer: optax.GradientTransformation,
+    optimizer: parts.Optimizer,
     *,
     inner_rate: Positive = 0.1,
     inner_steps: Steps = 3,
@@ -23,28 +20,34 @@ def reptile(
     chunk_size: ChunkSize = 0,
     loss: Loss = cross_entropy,
 ) -> Learner:
-    """Moves the starting point towards each episode's adapted weights (Nichol et al., 2018).
+    """Reptile: moves the starting point towards the weights that each episode adapts to.
 
-    The optimiser takes the displacement as its gradient, so `optax.sgd` is the paper's rule. Each
-    inner step is plain gradient descent on the whole episode, support and queries together, where
-    the paper has Adam on mini-batches. With one step it is joint training, which learns nothing
-    from random labels. The arguments are `maml`'s.
+    With phi the weights after `inner_steps` steps from theta, the optimiser is given::
+
+        gradient = mean over episodes of (theta - phi)
+
+    So `optax.sgd` is the paper's rule. Each inner step is plain gradient descent on the whole
+    episode, support set and queries together, where the paper has Adam on mini-batches. With one
+    step it is joint training, which learns nothing from random labels. The arguments are `maml`'s.
+
+    Examples:
+        >>> import cljax, jax, optax
+        >>> model, episodes = cljax.networks.mlp(3, depth=1), cljax.testing.toy_episodes()
+        >>> learner = cljax.reptile(model, optax.sgd(0.1), inner_steps=2)
+        >>> key = jax.random.key(0)
+        >>> state, info = jax.jit(learner.step)(key, learner.init(key, episodes), episodes)
+        >>> info["loss"].shape
+        ()
+
+    References:
+        Nichol et al., 2018, "On First-Order Meta-Learning Algorithms".
     """
-    inner = InnerLoop(
-        network=parts.Network(model, loss, transductive, stochastic=True),
-        rate=inner_rate,
-        steps=inner_steps,
-        test_steps=test_steps,
-        first_order=True,
-    )
+    network = parts.Network(model, loss, transductive)
+    inner = parts.InnerLoop(network, inner_rate, inner_steps, test_steps, first_order=True)
 
-    def step(key: Key, state: State, episodes: Episode) -> tuple[State, Info]:
-        def one(key: Key, episode: Episode) -> Tree:
-            examples = trees.concatenate(episode.support, episode.query)
-            adapted, path = inner.adapt(key, state.params, state.model_state, examples)
-            return path[-1], optax.tree.sub(state.params, adapted)
+    def displacement(params: Tree, key: Key, model_state: Tree, episode: Episode) -> Tree:
+        examples = parts.joined(episode.support, episode.query)
+        adapted, path = inner.adapt(key, params, model_state, examples)
+        return path[-1], optax.tree.sub(params, adapted)
 
-        value, gradient = parts.mean_episodes(key, one, episodes, chunk_size)
-        return descend(optimizer, state, gradient), {"loss": value}
-
-    return Learner(init=parts.starter(model, optimizer), step=step, predict=inner.predict)
+    return parts.meta_learner(model, optimizer, displacement, inner.predict, chunk_size)

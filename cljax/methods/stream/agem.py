@@ -6,12 +6,10 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cljax import trees
+from cljax import parts, trees
 from cljax.checks import Count, checked
 from cljax.losses import cross_entropy
-from cljax.methods.common import descend
-from cljax.methods.stream import parts
-from cljax.types import Batch, Info, Key, Learner, Loss, Model, State
+from cljax.types import Batch, Info, Key, Learner, Loss, Model, State, Tree
 
 
 @checked
@@ -23,38 +21,58 @@ def agem(
     replay_size: Count = 64,
     loss: Loss = cross_entropy,
 ) -> Learner:
-    """Removes the part of a gradient that would raise the memory's loss (Chaudhry et al., 2019).
+    """A-GEM: removes the part of a gradient that would raise the loss on the memory.
 
-    The paper's memory holds finished stages only, in equal shares. So does this one: each stage's
-    end offers `memory_size` of its examples to a reservoir.
+    With g the batch's gradient, and r the gradient on a draw from the memory::
+
+        g <- g - min(g . r, 0) / (r . r) * r
+
+    The paper's memory holds finished stages only, in equal shares. Here each stage's end offers
+    up to `memory_size` of its examples, once each, to a reservoir, so shares are equal on average.
 
     Args:
         memory_size: The examples that the memory holds.
         replay_size: The examples behind the reference gradient.
+        loss: The loss of each example. Give another for regression.
+
+    Examples:
+        >>> import cljax, jax, optax
+        >>> model, batch = cljax.networks.mlp(3, depth=1), cljax.testing.toy_batch()
+        >>> learner = cljax.agem(model, optax.sgd(0.1), memory_size=20)
+        >>> key = jax.random.key(0)
+        >>> state = learner.init(key, batch)
+        >>> sample = cljax.testing.toy_batch(shape=(2, 8))  # Two batches of the stage.
+        >>> state, info = jax.jit(learner.end_stage)(key, state, sample)
+        >>> int(state.memory.size)
+        16
+
+    References:
+        Chaudhry et al., 2019, "Efficient Lifelong Learning with A-GEM".
     """
 
+    def init(key: Key, batch: Batch) -> State:
+        state = parts.initial_state(model, optimizer, key, batch)
+        return parts.with_memory(state, batch, memory_size)
+
     def step(key: Key, state: State, batch: Batch) -> tuple[State, Info]:
+        def measure(key: Key, data: Batch) -> Tree:
+            objective = partial(parts.mean_loss, loss, batch=data)
+            return parts.loss_and_gradient(key, model, state, objective, data)
+
         draw_key, model_key, replay_key = jax.random.split(key, 3)
-        replay = parts.recall(draw_key, state.memory, replay_size)
-        value, gradient, model_state, _ = parts.loss_and_gradient(
-            model_key, model, state, partial(parts.mean_loss, loss, batch=batch), batch
-        )
-        _, reference, _, _ = parts.loss_and_gradient(
-            replay_key, model, state, partial(parts.mean_loss, loss, batch=replay), replay
-        )
+        value, gradient, model_state, _ = measure(model_key, batch)
+        reference = measure(replay_key, parts.recall(draw_key, state.memory, replay_size))[1]
+        gradient, reference = trees.widened((gradient, reference))
         conflict = jnp.minimum(trees.dot(gradient, reference), 0)
         along = conflict / jnp.maximum(trees.dot(reference, reference), 1e-30)
         gradient = optax.tree.add_scale(gradient, -along, reference)
-        return descend(optimizer, state, gradient, model_state=model_state), {"loss": value}
+        return parts.descend(optimizer, state, gradient, model_state=model_state), {"loss": value}
 
     def end_stage(key: Key, state: State, sample: Batch) -> tuple[State, Info]:
         examples = trees.take(parts.flattened(sample), slice(memory_size))
         return parts.remember(key, state, examples, jnp.zeros(())), {}
 
+    predict = partial(parts.predict, model)
     return Learner(
-        init=partial(parts.init_with_memory, model, optimizer, memory_size),
-        step=step,
-        predict=partial(parts.predict, model),
-        end_stage=end_stage,
-        hook_size=memory_size,
+        init=init, step=step, predict=predict, end_stage=end_stage, hook_size=memory_size
     )

@@ -1,15 +1,15 @@
 """Replay with complementary learning systems."""
 
 from dataclasses import replace
-from functools import partial
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 
+from cljax import parts, trees
 from cljax.checks import Count, Fraction, Weight, checked
-from cljax.losses import cross_entropy, squared_error
-from cljax.methods.stream import parts
-from cljax.methods.wrappers import follow
+from cljax.losses import cross_entropy, masked_mean, squared_error
+from cljax.methods.wrappers import follow, weights_of
 from cljax.types import Array, Batch, Info, Key, Learner, Model, Prediction, State
 
 
@@ -20,59 +20,70 @@ def cls_er(
     *,
     memory_size: Count = 500,
     replay_size: Count = 64,
+    offer: Literal["always", "once"] = "always",
     consistency: Weight = 0.75,
     fast_decay: Fraction = 0.99,
     slow_decay: Fraction = 0.999,
 ) -> Learner:
-    """ER, with replayed logits drawn towards two weight averages' (Arani et al., 2022).
+    """Replay whose logits are drawn towards those of two moving averages of the weights.
 
-    Each example's teacher is the average that is surer of its true class, and the slow average
-    predicts. The paper updates the averages on random steps; here both move on every step. Until
-    a decay's horizon has passed, its average is the plain mean of the steps so far.
+    For a batch B and a draw R, with z the logits of whichever average gives the example's true
+    class the higher probability::
+
+        L = mean over B and R of CE(f(x), y) + consistency * mean_R (f(x) - z)^2
+
+    The slow average predicts. The paper updates the averages on random steps; here both move on
+    every step. Until a decay's horizon has passed, its average is the plain mean of the steps.
 
     Args:
         memory_size: The examples that the memory holds.
         replay_size: The examples in one draw from the memory.
+        offer: Offer an example to the memory in every epoch, which can store copies of it, or
+            only when it is first shown.
         consistency: The weight of the mean squared error to the teacher's logits.
         fast_decay: The fast average's decay.
         slow_decay: The slow average's decay.
+
+    Examples:
+        >>> import cljax, jax, optax
+        >>> model, batch = cljax.networks.mlp(3, depth=1), cljax.testing.toy_batch()
+        >>> learner = cljax.cls_er(model, optax.sgd(0.1), slow_decay=0.99)
+        >>> key = jax.random.key(0)
+        >>> state = learner.init(key, batch)
+        >>> sorted(state.extras)
+        ['fast', 'slow', 'steps']
+
+    References:
+        Arani et al., 2022, "Learning Fast, Learning Slow: A General Continual Learning Method
+        based on Complementary Learning System".
     """
+    decays = {"fast": fast_decay, "slow": slow_decay}
 
-    def init(key: Key, batch: Batch) -> State:
-        state = parts.init_with_memory(model, optimizer, memory_size, key, batch)
-        copy = partial(jax.tree.map, jnp.copy, (state.params, state.model_state))
-        return replace(state, extras={"fast": copy(), "slow": copy(), "steps": jnp.int32(0)})
-
-    def averaged(state: State, which: str) -> State:
-        params, model_state = state.extras[which]
+    def average(state: State, which: str) -> State:
+        params, model_state = trees.cast_like(state.extras[which], weights_of(state))
         return replace(state, params=params, model_state=model_state)
 
-    def step(key: Key, state: State, batch: Batch) -> tuple[State, Info]:
-        draw_key, model_key, store_key = jax.random.split(key, 3)
-        replay = parts.recall(draw_key, state.memory, replay_size)
-        fast, slow = (
-            parts.predict(model, model_key, averaged(state, which), replay.x).outputs[0]
-            for which in ("fast", "slow")
-        )
+    def objective(state: State, batch: Batch, replay: Batch, new: Array, old: Array) -> Array:
+        key = jax.random.key(0)  # A prediction draws nothing.
+        fast, slow = (base.predict(key, average(state, n), replay.x).outputs[0] for n in decays)
         slow_is_surer = cross_entropy(slow, replay.y) < cross_entropy(fast, replay.y)
-        taught = replace(replay, y=jnp.where(slow_is_surer[:, None], slow, fast))
+        errors = squared_error(old, jnp.where(slow_is_surer[:, None], slow, fast))
+        value = parts.pooled_loss(cross_entropy, batch, replay, new, old)
+        return value + consistency * masked_mean(errors, replay.mask)
 
-        def objective(new: Array, old: Array) -> Array:
-            value = parts.pooled_loss(cross_entropy, batch, replay, new, old)
-            return value + consistency * parts.mean_loss(squared_error, old, taught)
+    base = parts.replay_learner(model, optimizer, objective, memory_size, replay_size, offer)
 
-        state, value, _ = parts.train_on(
-            model_key, model, optimizer, state, objective, batch, replay
-        )
-        steps = state.extras["steps"] + 1
-        extras = {
-            which: follow(state.extras[which], (state.params, state.model_state), decay, steps)
-            for which, decay in (("fast", fast_decay), ("slow", slow_decay))
-        }
-        state = replace(state, extras=extras | {"steps": steps})
-        return parts.remember(store_key, state, batch, value), {"loss": value}
+    def init(key: Key, batch: Batch) -> State:
+        state = base.init(key, batch)
+        averages = {which: trees.widened(weights_of(state)) for which in decays}
+        return replace(state, extras=averages | {"steps": jnp.int32(0)})
+
+    def step(key: Key, state: State, batch: Batch) -> tuple[State, Info]:
+        (state, info), steps = base.step(key, state, batch), state.extras["steps"] + 1
+        averages = {n: follow(state.extras[n], weights_of(state), decays[n], steps) for n in decays}
+        return replace(state, extras=averages | {"steps": steps}), info
 
     def predict(key: Key, state: State, x: Array, *, support: Batch | None = None) -> Prediction:
-        return parts.predict(model, key, averaged(state, "slow"), x, support=support)
+        return base.predict(key, average(state, "slow"), x, support=support)
 
-    return Learner(init=init, step=step, predict=predict)
+    return replace(base, init=init, step=step, predict=predict)

@@ -1,15 +1,11 @@
 """Dark experience replay, with and without labels."""
 
-from dataclasses import replace
-from functools import partial
+from typing import Literal
 
-import jax
-
-from cljax import buffers, trees
+from cljax import parts, trees
 from cljax.checks import Count, Weight, checked
-from cljax.losses import cross_entropy, squared_error
-from cljax.methods.stream import parts
-from cljax.types import Array, Batch, Info, Key, Learner, Loss, Model, Scalar, State
+from cljax.losses import cross_entropy, masked_mean, squared_error
+from cljax.types import Array, Batch, Learner, Loss, Model, State
 
 
 @checked
@@ -19,17 +15,45 @@ def der(
     *,
     memory_size: Count = 500,
     replay_size: Count = 64,
+    offer: Literal["always", "once"] = "always",
     logit_weight: Weight = 0.5,
     loss: Loss = cross_entropy,
 ) -> Learner:
-    """Holds replayed examples to the logits that they had on arrival (Buzzega et al., 2020).
+    """Dark experience replay: holds replayed examples to the logits that they had on arrival.
+
+    For a batch B, and a draw R with stored logits z::
+
+        L = mean_B loss(f(x), y) + logit_weight * mean_R (f(x) - z)^2
+
+    The second mean is over examples and classes. Unlike in the authors' code, both sets go through
+    the network together, so batch norm sees them as one batch.
 
     Args:
         memory_size: The examples that the memory holds.
         replay_size: The examples in one draw from the memory.
+        offer: Offer an example to the memory in every epoch, which can store copies of it, or
+            only when it is first shown.
         logit_weight: The weight of the mean squared error on a draw's logits.
+        loss: The loss of each example. Give another for regression.
+
+    Examples:
+        >>> import cljax, jax, optax
+        >>> model, batch = cljax.networks.mlp(3, depth=1), cljax.testing.toy_batch()
+        >>> learner = cljax.der(model, optax.sgd(0.1), memory_size=20)
+        >>> key = jax.random.key(0)
+        >>> state = learner.init(key, batch)
+        >>> state.memory.data["logits"].shape
+        (20, 3)
+
+    References:
+        Buzzega et al., 2020, "Dark Experience for General Continual Learning".
     """
-    return _learner(model, optimizer, memory_size, replay_size, logit_weight, None, loss)
+
+    def objective(_: State, batch: Batch, replay: parts.Replay, new: Array, old: Array) -> Array:
+        return parts.mean_loss(loss, new, batch) + logit_weight * _drift(old, replay)
+
+    sizes = memory_size, replay_size
+    return parts.replay_learner(model, optimizer, objective, *sizes, offer, logits=True)
 
 
 @checked
@@ -39,50 +63,51 @@ def derpp(
     *,
     memory_size: Count = 500,
     replay_size: Count = 64,
+    offer: Literal["always", "once"] = "always",
     logit_weight: Weight = 0.5,
     label_weight: Weight = 0.5,
     loss: Loss = cross_entropy,
 ) -> Learner:
-    """DER++: `der`, and the ordinary loss on a second, independent draw.
+    """DER++: adds to `der` the ordinary loss on a second, independent draw.
+
+    For a batch B, a draw R with stored logits z, and another draw S::
+
+        L = mean_B loss(f(x), y) + logit_weight * mean_R (f(x) - z)^2
+            + label_weight * mean_S loss(f(x), y)
+
+    Unlike in the authors' code, all three go through the network together.
 
     Args:
         memory_size: The examples that the memory holds.
         replay_size: The examples in one draw from the memory.
+        offer: Offer an example to the memory in every epoch, which can store copies of it, or
+            only when it is first shown.
         logit_weight: The weight of the mean squared error on the first draw's logits.
         label_weight: The weight of the loss on the second draw's labels.
+        loss: The loss of each example. Give another for regression.
+
+    Examples:
+        >>> import cljax, jax, optax
+        >>> model, batch = cljax.networks.mlp(3, depth=1), cljax.testing.toy_batch()
+        >>> learner = cljax.derpp(model, optax.sgd(0.1), label_weight=1.0)
+        >>> key = jax.random.key(0)
+        >>> state = learner.init(key, batch)
+        >>> sorted(state.memory.data)
+        ['logits', 'x', 'y']
+
+    References:
+        Buzzega et al., 2020, "Dark Experience for General Continual Learning".
     """
-    return _learner(model, optimizer, memory_size, replay_size, logit_weight, label_weight, loss)
+
+    def objective(_: State, batch: Batch, replay: parts.Replay, new: Array, old: Array) -> Array:
+        first = trees.take((old, replay), slice(replay_size))
+        second = trees.take((old, replay), slice(replay_size, None))
+        value = parts.mean_loss(loss, new, batch) + logit_weight * _drift(*first)
+        return value + label_weight * parts.mean_loss(loss, *second)
+
+    sizes = memory_size, replay_size
+    return parts.replay_learner(model, optimizer, objective, *sizes, offer, draws=2, logits=True)
 
 
-def _learner(
-    model: Model,
-    optimizer: parts.Optimizer,
-    memory_size: int,
-    replay_size: int,
-    logit_weight: Scalar,
-    label_weight: Scalar | None,
-    loss: Loss,
-) -> Learner:
-    def step(key: Key, state: State, batch: Batch) -> tuple[State, Info]:
-        draw_key, model_key, store_key = jax.random.split(key, 3)
-        draws = 1 if label_weight is None else 2
-        drawn, mask = buffers.sample(draw_key, state.memory, size=replay_size, draws=draws)
-        replay = Batch(x=drawn["x"], y=drawn["y"], mask=mask)
-        first, second = slice(replay_size), slice(replay_size, None)
-        dark = trees.take(replace(replay, y=drawn["logits"]), first)
-
-        def objective(new: Array, old: Array) -> Array:
-            value = parts.mean_loss(loss, new, batch)
-            value += logit_weight * parts.mean_loss(squared_error, old[first], dark)
-            if label_weight is None:
-                return value
-            labelled = trees.take(replay, second)
-            return value + label_weight * parts.mean_loss(loss, old[second], labelled)
-
-        state, value, (logits, _) = parts.train_on(
-            model_key, model, optimizer, state, objective, batch, replay
-        )
-        return parts.remember(store_key, state, batch, value, logits=logits), {"loss": value}
-
-    init = partial(parts.init_with_logits, model, optimizer, memory_size)
-    return Learner(init=init, step=step, predict=partial(parts.predict, model))
+def _drift(outputs: Array, replay: parts.Replay) -> Array:
+    return masked_mean(squared_error(outputs, replay.logits), replay.mask)

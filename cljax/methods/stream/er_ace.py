@@ -1,50 +1,67 @@
 """Experience replay with an asymmetric cross-entropy."""
 
 from dataclasses import replace
-from functools import partial
+from typing import Literal
 
-import jax
 import jax.numpy as jnp
 
+from cljax import parts
 from cljax.checks import Count, checked
 from cljax.losses import FLOOR, cross_entropy
-from cljax.methods.stream import parts
 from cljax.types import Array, Batch, Info, Key, Learner, Model, State
 
 
 @checked
 def er_ace(
-    model: Model, optimizer: parts.Optimizer, *, memory_size: Count = 500, replay_size: Count = 64
+    model: Model,
+    optimizer: parts.Optimizer,
+    *,
+    memory_size: Count = 500,
+    replay_size: Count = 64,
+    offer: Literal["always", "once"] = "always",
 ) -> Learner:
-    """Keeps new examples from pushing down the logits of old classes (Caccia et al., 2022).
+    """Replay that keeps new examples from pushing down the logits of old classes.
 
-    The stream's loss leaves out classes that have been seen but are absent from the batch. The
-    loss on replayed examples is the ordinary one.
+    For a batch B and a draw R, with C the classes that are in B or have never been seen::
+
+        L = mean_B CE(f(x) restricted to C, y) + mean_R CE(f(x), y)
+
+    Unlike Mammoth's, it replays in the first stage too, since it is told of no boundaries.
 
     Args:
         memory_size: The examples that the memory holds.
         replay_size: The examples in one draw from the memory.
+        offer: Offer an example to the memory in every epoch, which can store copies of it, or
+            only when it is first shown.
+
+    Examples:
+        >>> import cljax, jax, optax
+        >>> model, batch = cljax.networks.mlp(3, depth=1), cljax.testing.toy_batch()
+        >>> learner = cljax.er_ace(model, optax.sgd(0.1))
+        >>> key = jax.random.key(0)
+        >>> state = learner.init(key, batch)
+        >>> state.extras["seen"].tolist()
+        [False, False, False]
+
+    References:
+        Caccia et al., 2022, "New Insights on Reducing Abrupt Representation Change in Online
+        Continual Learning".
     """
 
+    def objective(state: State, batch: Batch, replay: Batch, new: Array, old: Array) -> Array:
+        absent = state.extras["seen"] & ~parts.classes_in(batch, new.shape[1])
+        value = parts.mean_loss(cross_entropy, jnp.where(absent[None], FLOOR, new), batch)
+        return value + parts.mean_loss(cross_entropy, old, replay)
+
+    base = parts.replay_learner(model, optimizer, objective, memory_size, replay_size, offer)
+
     def init(key: Key, batch: Batch) -> State:
-        state = parts.init_with_memory(model, optimizer, memory_size, key, batch)
+        state = base.init(key, batch)
         classes = parts.zero_outputs(model, state, batch.x).shape[1]
         return replace(state, extras={"seen": jnp.zeros(classes, bool)})
 
     def step(key: Key, state: State, batch: Batch) -> tuple[State, Info]:
-        draw_key, model_key, store_key = jax.random.split(key, 3)
-        replay, seen = parts.recall(draw_key, state.memory, replay_size), state.extras["seen"]
-        present = parts.classes_in(batch, len(seen))
+        (state, info), seen = base.step(key, state, batch), state.extras["seen"]
+        return replace(state, extras={"seen": seen | parts.classes_in(batch, len(seen))}), info
 
-        def objective(new: Array, old: Array) -> Array:
-            new = jnp.where((seen & ~present)[None], FLOOR, new)
-            value = parts.mean_loss(cross_entropy, new, batch)
-            return value + parts.mean_loss(cross_entropy, old, replay)
-
-        state, value, _ = parts.train_on(
-            model_key, model, optimizer, state, objective, batch, replay
-        )
-        state = replace(state, extras={"seen": seen | present})
-        return parts.remember(store_key, state, batch, value), {"loss": value}
-
-    return Learner(init=init, step=step, predict=partial(parts.predict, model))
+    return replace(base, init=init, step=step)

@@ -3,16 +3,15 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from cljax import buffers, trees
+from cljax import buffers, parts, trees
 from cljax.checks import Count, checked
 from cljax.losses import cross_entropy, masked_mean
-from cljax.methods.common import once
-from cljax.methods.stream import parts
 from cljax.types import Array, Batch, Info, Key, Learner, Loss, Model, State, Tree
 
 _CHUNK = 16
@@ -26,26 +25,47 @@ def gss(
     *,
     memory_size: Count = 500,
     replay_size: Count = 64,
+    offer: Literal["always", "once"] = "always",
     comparisons: Count = 10,
     loss: Loss = cross_entropy,
 ) -> Learner:
-    """ER whose memory prefers examples with unusual gradients (Aljundi et al., 2019).
+    """Greedy GSS: replay whose memory prefers examples with unusual gradients.
 
-    A score is 1 + the largest cosine with the gradients of a few stored examples; see
-    `buffers.scored_add`. A full memory ignores any batch that scores 1 or more, which the signs
-    of the inner products show. One forward-mode pass gives those, so per-example gradients are
-    computed only for the batches that can enter.
+    It trains as `er` does. With g_j the gradients of a few stored examples, a batch or an example
+    with gradient g scores::
+
+        score = 1 + max_j cosine(g, g_j)
+
+    `buffers.scored_add` then decides what is stored. A full memory ignores any batch that scores 1
+    or more, which the signs of the inner products show. One forward-mode pass gives those, so
+    per-example gradients are computed only for the batches that can enter. This is the paper's
+    greedy form, and not its quadratic program.
 
     Args:
         memory_size: The examples that the memory holds.
         replay_size: The examples in one draw from the memory.
+        offer: Offer an example to the memory in every epoch, which can store copies of it, or
+            only when it is first shown.
         comparisons: The stored examples that a gradient is compared with.
+        loss: The loss of each example. Give another for regression.
+
+    Examples:
+        >>> import cljax, jax, optax
+        >>> model, batch = cljax.networks.mlp(3, depth=1), cljax.testing.toy_batch()
+        >>> learner = cljax.gss(model, optax.sgd(0.1), memory_size=20)
+        >>> key = jax.random.key(0)
+        >>> state = learner.init(key, batch)
+        >>> state.memory.scores.shape
+        (20,)
+
+    References:
+        Aljundi et al., 2019, "Gradient based sample selection for online continual learning".
     """
 
     def init(key: Key, batch: Batch) -> State:
         example = trees.take(parts.examples_of(batch), 0)
         memory = buffers.scored_empty(example, capacity=memory_size)
-        return replace(parts.init_plain(model, optimizer, key, batch), memory=memory)
+        return replace(parts.initial_state(model, optimizer, key, batch), memory=memory)
 
     def step(key: Key, state: State, batch: Batch) -> tuple[State, Info]:
         draw_key, model_key, compare_key, store_key = jax.random.split(key, 4)
@@ -59,18 +79,16 @@ def gss(
             return loss(parts.outputs_of(model_key, model, state, params, examples.x), examples.y)
 
         stored = parts.recall(compare_key, state.memory, comparisons)
+        batch = replace(batch, mask=parts.offered(batch, offer))
         batch_score, scores = _scores(losses, state, batch, stored)
+        offers = parts.examples_of(batch), parts.ordered_after(value + batch_score, batch.mask)
         memory = buffers.scored_add(
-            store_key,
-            state.memory,
-            parts.examples_of(batch),
-            once(value + batch_score, batch.mask),
-            batch_score=batch_score,
-            scores=scores,
+            store_key, state.memory, *offers, batch_score=batch_score, scores=scores
         )
         return replace(state, memory=memory), {"loss": value, "batch_score": batch_score}
 
-    return Learner(init=init, step=step, predict=partial(parts.predict, model))
+    predict = partial(parts.predict, model)
+    return Learner(init=init, step=step, predict=predict, asks_fresh=offer == "once")
 
 
 def _scores(
@@ -85,7 +103,7 @@ def _scores(
     ones = jnp.ones(len(batch.mask))
 
     def direction(tree: Tree) -> Array:
-        flat = ravel_pytree(tree)[0]
+        flat = ravel_pytree(trees.widened(tree))[0]
         return flat / jnp.maximum(jnp.linalg.norm(flat), 1e-20)
 
     def direction_of(example: Batch) -> Array:

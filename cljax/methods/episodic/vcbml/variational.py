@@ -17,7 +17,7 @@ from jax.flatten_util import ravel_pytree
 from cljax import gaussian, trees
 from cljax.adaptation import adapt_variational
 from cljax.gaussian import Gaussian
-from cljax.methods.episodic.parts import Network
+from cljax.parts import Network, mean_loss
 from cljax.types import Array, Batch, Episode, Key, Scalar, Tree, record
 
 
@@ -45,7 +45,8 @@ class Packing:
         return Gaussian(mean=mean, log_variance=log_variance)
 
 
-@record
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
 class Inner:
     """What the inner loop takes from the learner's settings and state."""
 
@@ -130,7 +131,7 @@ class Variational:
         adapted, path = self.adapt(inner_key, q, inner, support)
         data = inner, support, x, jnp.ones(len(x), bool)
         fitted, outputs = self._sampled(outer_key, self.network.both_outputs, adapted, *data)
-        loss = jax.vmap(self.network.mean_loss, (0, None))(fitted, support).mean()
+        loss = jax.vmap(lambda each: mean_loss(self.network.loss, each, support))(fitted).mean()
         if jnp.issubdtype(support.y.dtype, jnp.floating):
             mixed = outputs.mean(0)
         else:

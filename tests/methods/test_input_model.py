@@ -5,12 +5,12 @@ import pytest
 import scipy.fft
 import scipy.stats
 
-from cljax import routing
+from cljax.methods.episodic.routed import input_model
 
 
 def nothing(size):
     zero = jnp.zeros(())
-    return routing.Posterior(
+    return input_model.Posterior(
         count=zero, mean=jnp.zeros(size), scatter=jnp.zeros((size, size)), freedom=zero
     )
 
@@ -18,10 +18,10 @@ def nothing(size):
 @jax.jit
 def route_all(episodes):
     def one(router, statistics):
-        router, _ = routing.route(router, statistics, jnp.full(len(statistics), 0.5), 1.0)
+        router, _ = input_model.route(router, statistics, jnp.full(len(statistics), 0.5), 1.0)
         return router, router.owners[0]
 
-    return jax.lax.scan(one, routing.empty(episodes[0], capacity=3, window=8), episodes)
+    return jax.lax.scan(one, input_model.empty(episodes[0], capacity=3, window=8), episodes)
 
 
 def stream(means, seed):
@@ -32,21 +32,23 @@ def stream(means, seed):
 def test_updates_in_pieces_give_the_weighted_moments_and_scipys_t_density():
     rng = np.random.default_rng(0)
     x, weights = rng.normal(5, 2, (30, 3)).astype("f4"), rng.uniform(0, 1, 30).astype("f4")
-    found = routing.observe(routing.observe(nothing(3), x[:11], weights[:11]), x[11:], weights[11:])
+    found = input_model.observe(
+        input_model.observe(nothing(3), x[:11], weights[:11]), x[11:], weights[11:]
+    )
     count, mean = weights.sum(), np.average(x, 0, weights)
     scatter = np.cov(x.T, aweights=weights, ddof=0) * count
     np.testing.assert_allclose(found.mean, mean, rtol=1e-5)
     np.testing.assert_allclose(found.scatter, scatter, rtol=1e-3, atol=1e-3)
     oracle = scipy.stats.multivariate_t(mean, scatter / count, df=count + 1)
-    np.testing.assert_allclose(routing.log_predictive(found, x), oracle.logpdf(x), rtol=1e-3)
+    np.testing.assert_allclose(input_model.log_predictive(found, x), oracle.logpdf(x), rtol=1e-3)
 
 
 def test_image_statistics_are_the_log_variances_of_cosine_coefficients():
     x = np.random.default_rng(0).random((2, 7, 9, 3), np.float32)
     bands = scipy.fft.dctn(x[:, :6].reshape(2, 2, 3, 3, 3, 3), axes=(2, 4, 5), norm="ortho")
     expected = np.hstack([np.log(bands.var((1, 3)) + 1e-5).reshape(2, -1), x.mean((1, 2))])
-    np.testing.assert_allclose(routing.statistics_of(x), expected, atol=1e-4)
-    assert routing.statistics_of(x.reshape(2, -1)).shape == (2, 32)
+    np.testing.assert_allclose(input_model.statistics_of(x), expected, atol=1e-4)
+    assert input_model.statistics_of(x.reshape(2, -1)).shape == (2, 32)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -65,4 +67,4 @@ def test_a_full_router_says_so_and_uses_the_nearest():
 def test_constant_inputs_stay_finite():
     router, owners = route_all(jnp.ones((120, 10, 4)))
     assert not owners.any()
-    assert np.isfinite(routing.log_likelihoods(router, jnp.ones((10, 4)), jnp.ones(10))[0])
+    assert np.isfinite(input_model.log_likelihoods(router, jnp.ones((10, 4)), jnp.ones(10))[0])

@@ -6,13 +6,11 @@ component opens if the copy's gain on held-out episodes outweighs the CRP's odds
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
-import optax
 
-from cljax import crp, trees
+from cljax import crp, gaussian, parts, trees
 from cljax.checks import InputError
 from cljax.crp import Mixture
 from cljax.gaussian import Gaussian
@@ -27,8 +25,8 @@ def hold_trial(
     sample: Episode,
     *,
     measure: Callable[[Key, Gaussian, Episode], tuple[Array, Gaussian]],
-    optimizer: optax.GradientTransformation,
-    fresh_prior: Gaussian,
+    optimizer: parts.Optimizer,
+    prior_log_variance: Scalar,
     concentration: Scalar,
     caution: Scalar,
     margin: Scalar,
@@ -59,8 +57,8 @@ def hold_trial(
             q, opt_state, scores = carry
             key, episodes = trees.take(batches, index)
             score, gradient = measure(key, q, episodes)
-            updates, opt_state = optimizer.update(gradient, opt_state, q)
-            q = trees.where(index < held_from, optax.apply_updates(q, updates), q)
+            moved, opt_state = parts.update(optimizer, q, opt_state, gradient)
+            q = trees.where(index < held_from, moved, q)
             return q, opt_state, scores.at[index].set(score)
 
         start = q, optimizer.init(q), jnp.zeros(steps)
@@ -90,7 +88,7 @@ def hold_trial(
     wanted = trained & (gains.sum() - doubt > odds)
 
     parent = trees.take(mix.posterior, best)
-    grown, room = crp.open_component(mix, parent, replace(fresh_prior, mean=parent.mean))
+    grown, room = crp.open_component(mix, parent, gaussian.around(parent.mean, prior_log_variance))
     chosen = jnp.where(wanted & room, mix.is_open.sum(), best)
     info = {
         "component": chosen,

@@ -6,9 +6,32 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cljax import trees
+from cljax import crp, trees
 from cljax.losses import masked_mean
-from cljax.types import Array, Batch, Key, Mode, Model, Scalar, Tree
+from cljax.parts.meta_learning import InnerLoop, required
+from cljax.parts.steps import Optimizer, update
+from cljax.types import Array, Batch, Episode, Key, Mode, Model, Scalar, State, Tree
+
+
+def initial_copies(
+    model: Model, optimizer: Optimizer, key: Key, episodes: Episode, count: int
+) -> State:
+    """A state of `count` equal components, each with an optimiser state, along a leading axis."""
+    params, model_state = model.init(key, episodes.support.x[0])
+    params = jax.vmap(lambda _: params)(jnp.arange(count))
+    return State(params=params, model_state=model_state, opt_state=jax.vmap(optimizer.init)(params))
+
+
+def mixture_of(state: State) -> crp.Mixture:
+    """The mixture in a state of `cljax.vcbml`, which may be inside `cljax.averaged`."""
+    kept = state.extras
+    while isinstance(kept, dict) and "own" in kept:
+        kept = kept["own"]
+    if not hasattr(kept, "is_open"):
+        raise TypeError("only a state of vcbml holds a crp.Mixture")
+    return crp.Mixture(
+        posterior=state.params, prior=kept.prior, counts=kept.counts, is_open=kept.is_open
+    )
 
 
 def compete(
@@ -59,21 +82,13 @@ def gated(
 
 
 def learn_shares(
-    optimizer: optax.GradientTransformation,
-    components: Tree,
-    opt_states: Tree,
-    gradients: Tree,
-    shares: Array,
+    optimizer: Optimizer, components: Tree, opt_states: Tree, gradients: Tree, shares: Array
 ) -> tuple[Tree, Tree]:
-    """Steps each component by its share [K] of an update. One with none stays exactly as it was.
-
-    Adam would cancel a factor on the gradient, so the share scales the update itself.
-    """
+    """Steps each component by its share [K] of an update. One with none stays exactly as it was."""
 
     def one(component: Tree, opt_state: Tree, gradient: Tree, share: Array) -> Tree:
-        updates, new_opt_state = optimizer.update(gradient, opt_state, component)
-        moved = optax.tree.add_scale(component, share, updates)
-        return trees.where(share > 0, (moved, new_opt_state), (component, opt_state))
+        moved = update(optimizer, component, opt_state, gradient, share)
+        return trees.where(share > 0, moved, (component, opt_state))
 
     return jax.vmap(one)(components, opt_states, gradients, shares)
 
@@ -81,6 +96,15 @@ def learn_shares(
 def weighted_means(sums: Tree, weights: Array) -> Tree:
     """Each component's weighted sum over its total weight [K], and zero where that is zero."""
     return jax.vmap(optax.tree.scale)(1 / jnp.maximum(weights, 1e-20), sums)
+
+
+def contend(
+    inner: InnerLoop, key: Key, state: State, support: Batch | None, x: Array, params: Tree
+) -> tuple[Array, Array]:
+    """A component's outputs on `x`, and its misfit: its mean support loss plus `log_scatter`."""
+    data = state.model_state, required(support)
+    outputs, loss = inner.test(params, key, *data, x)
+    return outputs, loss + log_scatter(inner.network.model, key, params, *data)
 
 
 def log_scatter(model: Model, key: Key, params: Tree, model_state: Tree, support: Batch) -> Array:

@@ -1,0 +1,1 @@
+"""VC-BML: the `algorithm`, its `variational` inner loop, and the `trial` that opens components."""

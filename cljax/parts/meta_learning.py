@@ -1,0 +1,239 @@
+"""An episode's inner loop, and a step on a meta-batch. Episodic methods are built from these."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+
+from cljax import trees
+from cljax.adaptation import adapt
+from cljax.losses import cross_entropy
+from cljax.parts.steps import Optimizer, descend, initial_state, mean_loss
+from cljax.types import (
+    Array,
+    Batch,
+    Episode,
+    Info,
+    Key,
+    Learner,
+    Loss,
+    Mode,
+    Model,
+    Predict,
+    Prediction,
+    Scalar,
+    State,
+    Tree,
+)
+
+
+@dataclass(frozen=True)
+class Network:
+    """A model as an episode uses it. Equal ones share their traces.
+
+    Batch norm never uses running statistics here. If `transductive`, queries are normalised by
+    their own statistics, so each prediction depends on the other queries; if not, by the
+    support set's.
+    """
+
+    model: Model
+    loss: Loss = cross_entropy
+    transductive: bool = True
+    stochastic: bool = True
+
+    def for_testing(self) -> "Network":
+        """The same network, without dropout or augmentation."""
+        return replace(self, stochastic=False)
+
+    def outputs(self, key: Key, params: Tree, model_state: Tree, x: Array, mask: Array) -> Array:
+        """The outputs on `x`, normalised by the statistics of the rows that `mask` selects."""
+        return _outputs(self.model, self.stochastic, key, params, model_state, x, mask)
+
+    def support_loss(self, key: Key, params: Tree, model_state: Tree, support: Batch) -> Array:
+        """The mean loss on a support set."""
+        outputs = self.outputs(key, params, model_state, support.x, support.mask)
+        return mean_loss(self.loss, outputs, support)
+
+    def both_outputs(
+        self, key: Key, params: Tree, model_state: Tree, support: Batch, x: Array, mask: Array
+    ) -> tuple[Array, Array]:
+        """The outputs on the support set and on queries `x`. XLA drops a half that is unused."""
+        if self.transductive:
+            first, second = jax.random.split(key)
+            known = self.outputs(first, params, model_state, support.x, support.mask)
+            return known, self.outputs(second, params, model_state, x, mask)
+        x, mask = trees.concatenate((support.x, support.mask), (x, jnp.zeros_like(mask)))
+        outputs = self.outputs(key, params, model_state, x, mask)
+        return outputs[: len(support.x)], outputs[len(support.x) :]
+
+    def episode_losses(
+        self, key: Key, params: Tree, model_state: Tree, episode: Episode
+    ) -> tuple[Array, Array]:
+        """The mean losses on the support set and on the queries."""
+        support, query = episode.support, episode.query
+        known, asked = self.both_outputs(key, params, model_state, support, query.x, query.mask)
+        return mean_loss(self.loss, known, support), mean_loss(self.loss, asked, query)
+
+
+@partial(jax.jit, static_argnums=(0, 1))  # An episode's many calls then share one trace.
+def _outputs(
+    model: Model, stochastic: bool, key: Key, params: Tree, state: Tree, x: Array, mask: Array
+) -> Array:
+    mode = Mode(stochastic=stochastic, statistics="batch")
+    return model.apply(key, params, state, x, mode=mode, mask=mask)[0]
+
+
+@dataclass(frozen=True)
+class InnerLoop:
+    """Gradient descent on an episode's support set. The fields are `cljax.maml`'s settings."""
+
+    network: Network
+    rate: Scalar
+    steps: int = 1
+    test_steps: int = 3
+    first_order: bool = False
+    remat: bool = False
+
+    def adapt(
+        self, key: Key, params: Tree, model_state: Tree, support: Batch
+    ) -> tuple[Tree, Array]:
+        """The adapted weights, and the support loss before each step."""
+        loop = partial(adapt, steps=self.steps, first_order=self.first_order, remat=self.remat)
+        return loop(key, self.network.support_loss, params, model_state, support, rate=self.rate)
+
+    def losses(
+        self, params: Tree, key: Key, model_state: Tree, episode: Episode
+    ) -> tuple[Array, Array]:
+        """The mean losses on the queries and on the support set, after adapting."""
+        inner_key, outer_key = jax.random.split(key)
+        params, _ = self.adapt(inner_key, params, model_state, episode.support)
+        support, query = self.network.episode_losses(outer_key, params, model_state, episode)
+        return query, support
+
+    def gradient(
+        self, params: Tree, key: Key, model_state: Tree, episode: Episode
+    ) -> tuple[Array, Tree]:
+        """An episode's query loss, and MAML's gradient of it."""
+        return jax.value_and_grad(lambda p: self.losses(p, key, model_state, episode)[0])(params)
+
+    def test(
+        self, params: Tree, key: Key, model_state: Tree, support: Batch, x: Array
+    ) -> tuple[Array, Array]:
+        """The outputs on `x` after the test's steps, and the mean support loss after each."""
+        network = self.network.for_testing()
+        testing = replace(self, network=network, steps=self.test_steps)
+        params, path = testing.adapt(key, params, model_state, support)
+        data = model_state, support, x, jnp.ones(len(x), bool)
+        fitted, outputs = network.both_outputs(key, params, *data)
+        return outputs, jnp.append(path[1:], mean_loss(network.loss, fitted, support)).mean()
+
+    def predict(
+        self, key: Key, state: State, x: Array, *, support: Batch | None = None
+    ) -> Prediction:
+        """A learner's `predict`, where `state.params` is the starting point."""
+        outputs, _ = self.test(state.params, key, state.model_state, required(support), x)
+        return Prediction(outputs=outputs[None], weights=jnp.ones(1))
+
+
+def is_real(episodes: Episode) -> Array:
+    """Whether each episode of a meta-batch is real. One with no query is padding."""
+    return episodes.query.mask.any(-1)
+
+
+def only(episodes: Episode, wanted: Array) -> Episode:
+    """Turns the episodes that are not `wanted` into padding."""
+    mask = episodes.query.mask & wanted[:, None]
+    return replace(episodes, query=replace(episodes.query, mask=mask))
+
+
+def required(support: Batch | None) -> Batch:
+    """The support set that `predict` was given. Raises a TypeError if there is none."""
+    if support is None:
+        raise TypeError("an episodic method adapts before it predicts: pass support=Batch(...)")
+    return support
+
+
+def sum_episodes(
+    key: Key, function: Callable[..., Tree], episodes: Episode, chunk_size: int, *rest: Tree
+) -> tuple[Tree, Array]:
+    """Sums `function(key, episode, *its rest)` over a meta-batch, and counts its real episodes."""
+
+    def one(item: Tree) -> Tree:
+        value = function(*item)
+        return trees.where(is_real(item[1]), value, trees.zeros_like(value))
+
+    items = trees.keys_for(key, trees.length(episodes)), episodes, *rest
+    count = jnp.maximum(is_real(episodes).sum(), 1).astype(jnp.float32)
+    return trees.sum_over(one, items, chunk_size), count
+
+
+def meta_gradient(
+    key: Key,
+    gradient: Callable[..., Tree],
+    params: Tree,
+    model_state: Tree,
+    episodes: Episode,
+    chunk_size: int = 0,
+) -> tuple[Array, Tree]:
+    """The means over a meta-batch of `gradient(params, key, model_state, episode)`.
+
+    That function gives a loss and its gradient, as `InnerLoop.gradient` does.
+    """
+    sums, count = sum_episodes(
+        key, lambda key, episode: gradient(params, key, model_state, episode), episodes, chunk_size
+    )
+    return jax.tree.map(lambda total: total / count, sums)
+
+
+def meta_learner(
+    model: Model,
+    optimizer: Optimizer,
+    gradient: Callable[..., Tree],
+    predict: Predict,
+    chunk_size: int = 0,
+) -> Learner:
+    """A learner that keeps one set of weights, and descends the `meta_gradient` of `gradient`."""
+
+    def init(key: Key, episodes: Episode) -> State:
+        return initial_state(model, optimizer, key, trees.take(episodes.support, 0))
+
+    def step(key: Key, state: State, episodes: Episode) -> tuple[State, Info]:
+        weights = state.params, state.model_state
+        value, mean = meta_gradient(key, gradient, *weights, episodes, chunk_size)
+        return descend(optimizer, state, mean), {"loss": value}
+
+    return Learner(init=init, step=step, predict=predict)
+
+
+def feature_learner(
+    model: Model,
+    optimizer: Optimizer,
+    body: Network,
+    classify: Callable[[Key, State, Batch, tuple[Array, Array], bool], Array],
+    chunk_size: int = 0,
+) -> Learner:
+    """A learner that computes an episode's features once, and fits a classifier to them.
+
+    Args:
+        body: The network of `body_of(model)`. Its `loss` on the queries is what is descended.
+        classify: (key, a state with the weights, the support set, its features and the queries',
+            whether this is training) -> the queries' outputs.
+    """
+
+    def outputs(training: bool, key: Key, params: Tree, *data: Tree) -> Array:
+        features = replace(body, stochastic=training).both_outputs(key, params, *data)
+        weights = State(params=params, model_state=data[0], opt_state=None)
+        return classify(key, weights, data[1], features, training)
+
+    def query_loss(params: Tree, key: Key, model_state: Tree, episode: Episode) -> Array:
+        data = model_state, episode.support, episode.query.x, episode.query.mask
+        return mean_loss(body.loss, outputs(True, key, params, *data), episode.query)
+
+    def predict(key: Key, state: State, x: Array, *, support: Batch | None = None) -> Prediction:
+        data = state.model_state, required(support), x, jnp.ones(len(x), bool)
+        found = outputs(False, key, state.params, *data)
+        return Prediction(outputs=found[None], weights=jnp.ones(1))
+
+    return meta_learner(model, optimizer, jax.value_and_grad(query_loss), predict, chunk_size)
