@@ -10,14 +10,14 @@ import argparse
 from typing import Any
 
 from benchmarks import common
-from cljax.experiment import build_data
+from cljax.engine.devices import layout_of
 from cljax.experiment.config import Config, resolve, settings_of
 from cljax.experiment.presets import BENCHMARKS
 
 
 def timed(config: Config, data_dir: str | None) -> tuple[float, float]:
     """The seconds that training takes once compiled, and those spent compiling."""
-    layout = build_data.layout_of(config.family, len(config.seeds), 1, len(config.seeds))
+    layout = layout_of(config.family == "episodic", len(config.seeds), 1, len(config.seeds))
     before, train = layout.compile_seconds, common.trainer(config, data_dir, layout)
     seconds = common.interleaved({"train": lambda: train().state}, 1)["train"]
     return seconds, layout.compile_seconds - before

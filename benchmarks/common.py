@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from cljax import Batch, Episode
+from cljax.engine import devices
 from cljax.engine.devices import Layout
 from cljax.engine.loop import Group
 from cljax.experiment import build_data, build_learner, results
@@ -66,9 +67,7 @@ def _tied(x: jax.Array, key: jax.Array) -> jax.Array:
 
 def peak_bytes(program: Any) -> int:
     """The compiler's account of the memory that a program needs."""
-    usage = program.memory_analysis()
-    held = usage.argument_size_in_bytes + usage.output_size_in_bytes - usage.alias_size_in_bytes
-    return held + usage.temp_size_in_bytes
+    return devices.peak_bytes(program.memory_analysis())
 
 
 def images(size: int, *, classes: int, channels: int, lead: tuple[int, ...] = ()) -> Batch:
@@ -88,11 +87,14 @@ def trainer(config: Config, data_dir: str | None, layout: Layout) -> Callable[[]
     """A function that trains a preset's runs through the real loop, and stops before testing."""
     datasets = build_data.datasets_of(config, data_dir)
     streams = [build_data.stream_of(config, datasets, seed) for seed in config.seeds]
-    runs = [build_learner.run_of(config, *pair) for pair in zip(streams, config.seeds, strict=True)]
+    runs = [
+        build_learner.run_of(config, *pair, every_stage=False)
+        for pair in zip(streams, config.seeds, strict=True)
+    ]
     inputs, stages = layout.share(streams[0].inputs()), streams[0].stages
 
     def train() -> Group:
-        group = Group(runs, layout, inputs, every_stage=False)
+        group = Group(runs, layout, inputs)
         for _ in group.advance():
             at = group.records[0]
             if (at.stage, at.step) == (len(stages) - 1, stages[-1].steps):

@@ -65,12 +65,17 @@ def er_step(ask: Ask, folder: Path, mnist: Any, batch_size: int, **sizes: int) -
     learner = cljax.er(cljax.networks.mlp(10), optax.sgd(rate), **sizes)
     stream = cljax.data.batch_stream([cljax.data.whole(mnist)], batch_size=batch_size)
     run, layout = (
-        Run(recipes=[jax.tree_util.Partial(lambda: learner)], stream=stream, seed=0),
+        Run(
+            recipes=[jax.tree_util.Partial(lambda stage: learner)],
+            stream=stream,
+            seed=0,
+            every_stage=False,
+        ),
         Layout(),
     )
     inputs, times = layout.share(mnist.x), []
     for _ in range(6):
-        group = Group([run], layout, inputs, every_stage=False)
+        group = Group([run], layout, inputs)
         work = group.advance()
 
         def one_pass(work: Any = work, at: Any = group.records[0]) -> None:

@@ -22,11 +22,11 @@ _CIFAR_STAGE = 1  # It has the most inner steps.
 
 
 def group_for(data_dir: str | None, **given: Any) -> Group:
-    config = resolve("vcbml", "four-domains", budget="paper", given=given)
+    config = resolve("vcbml", "four-domains", budget="paper", given=given | {"task_free": True})
     stream = build_data.stream_of(config, build_data.datasets_of(config, data_dir), 0)
-    layout, run = Layout(), build_learner.run_of(config, stream, 0)
+    layout, run = Layout(), build_learner.run_of(config, stream, 0, every_stage=False)
     inputs = layout.share(stream.inputs())
-    return Group([run], layout, inputs, hooks=False, every_stage=False)
+    return Group([run], layout, inputs)
 
 
 def main() -> None:
@@ -35,9 +35,8 @@ def main() -> None:
     data_dir, rows = parser.parse_args().data_dir, []
     for given in ({}, {"remat": False}, {"chunk_size": 32}):
         group = group_for(data_dir, vectorize="always", **given)
-        shared, plans = group.chunk([group.runs[0].stream.stages[_CIFAR_STAGE]], 0, 1)
-        arguments = shared, group.state, group.context(_CIFAR_STAGE), plans
-        program = group.layout.jitted(programs.train, 3, donate=True).lower(*arguments).compile()
+        arguments = group.training_arguments(_CIFAR_STAGE, 0, 1)
+        program = group.layout.jitted(programs.train, 4, donate=True).lower(*arguments).compile()
         name = ", ".join(f"`{key}={value}`" for key, value in given.items()) or "the preset"
         rows.append(
             common.shown(setting=name, gigabytes=round(common.peak_bytes(program) / 1e9, 1))

@@ -137,7 +137,7 @@ print(json.dumps([seconds, int(peak) / 1024]))
 
 
 def timed_stream(learner: cljax.Learner, stream: Any) -> float:
-    layout, recipe = Layout(), jax.tree_util.Partial(lambda: learner)
+    layout, recipe = Layout(), jax.tree_util.Partial(lambda stage: learner)
     run = Run(recipes=[recipe] * len(stream.stages), stream=stream, seed=0)
     inputs = layout.share(stream.inputs())
     whole = common.seconds(lambda: list(Group([run], layout, inputs).advance()))

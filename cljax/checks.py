@@ -22,6 +22,10 @@ class InputError(ValueError):
     """Bad settings or data. The message names the cause and, where there is one, the remedy."""
 
 
+class RunFailed(Exception):
+    """A run that began did not finish. The message says why, and what to do."""
+
+
 @dataclass(frozen=True)
 class Rule:
     """The type of a setting, the values that it may take, and how a run treats it.

@@ -7,7 +7,7 @@ import scipy.stats
 
 from cljax.data import with_validation
 from cljax.experiment import build_data, plots
-from cljax.experiment.request import Options
+from cljax.experiment.config import Options
 from cljax.reproduction import entries, reproduce_cli, runner, tables, theory, views
 from cljax.reproduction.jobs import TUNING_SEED, Job
 from cljax.reproduction.targets import TARGETS, Target

@@ -40,8 +40,13 @@ def test_a_runs_scores_and_intervals_match_predicting_one_episode_at_a_time(devi
     learner = cljax.maml(LINEAR, optax.sgd(0.1))
     stream = data.episode_stream([A], episodes=4, **SIZES | {"test_episodes": 10})
     layout = Layout(jax.devices()[:devices], spread="episodes")
-    run = history.Run(recipes=[jax.tree_util.Partial(lambda: learner)], stream=stream, seed=0)
-    group = Group([run], layout, layout.share(stream.inputs()), every_stage=False)
+    run = history.Run(
+        recipes=[jax.tree_util.Partial(lambda stage: learner)],
+        stream=stream,
+        seed=0,
+        every_stage=False,
+    )
+    group = Group([run], layout, layout.share(stream.inputs()))
     list(group.advance())
     state, record = group.to_host(group.state)[0], group.records[0]
     every = trees.concatenate(*stream.iterate(stream.tests[0]))

@@ -1,24 +1,28 @@
 """One run, from Python."""
 
+import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import numpy as np
 
-from cljax.checks import InputError, Seed, checked
+from cljax import frozen
+from cljax.checks import InputError, Natural, Seed, checked
 from cljax.data.streams import Stream
 from cljax.engine.devices import Layout
+from cljax.engine.divergence import Watch
 from cljax.engine.evaluation import SCORES
-from cljax.engine.history import Run
+from cljax.engine.history import Row, Run
 from cljax.engine.loop import Group
-from cljax.engine.scalars import Row
-from cljax.types import Learner, Score, State
+from cljax.types import Learner, Score, Stage, State
+
+_layout = functools.cache(Layout)  # A learner's later runs then compile nothing.
 
 
 class NonFiniteLoss(FloatingPointError):
-    """Training diverged. The message names the step."""
+    """Training diverged. The message names the step, and the first array that was not finite."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,12 +34,15 @@ class Result:
             row follows each stage.
         online: The same over the training data, if the run was `online`.
         stages: For each stage, the hooks' info and the last step's.
+        checks: For each test that `test_every` asked for: its "stage" and "step", each domain's
+            "scores" (None if not yet trained on), and the "overall" score on all their examples.
     """
 
     state: State
     scores: np.ndarray
     stages: list[dict[str, Any]]
     online: float | None = None
+    checks: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def accuracy(self) -> np.ndarray:
@@ -45,7 +52,7 @@ class Result:
 
 @checked
 def run(
-    learner: Learner | Sequence[Learner],
+    learner: Learner | Sequence[Learner] | Callable[[Stage], Learner],
     stream: Stream,
     *,
     seed: Seed = 0,
@@ -53,47 +60,65 @@ def run(
     state: State | None = None,
     score: Score | None = None,
     online: bool = False,
+    test_every: Natural = 0,
     callback: Callable[[Row], None] | None = None,
 ) -> Result:
-    """Trains a learner, or one for each stage, on a stream, and tests it after every stage.
+    """Trains a learner on a stream, and tests it after every stage.
 
     Args:
+        learner: One learner; or one for each stage, where a later one may have more classes; or
+            a function from a `Stage` to a learner, which can set its rate by a schedule.
+        stream: What to train and test on.
         seed: Decides the initial weights and the method's random draws. The stream's own seed
             decides the order of the data.
         task_free: Never call the learner's hooks.
-        state: An earlier run's state, to go on from. It is left as it is.
+        state: An earlier run's state, to go on from. It is left as it is. If the learner has more
+            classes, a copy grows to hold them.
         score: What a regression is judged by; the mean squared error by default.
-        online: Also predict each step's data before training on it.
+        online: Also predict each example just before it is first trained on.
+        test_every: If not 0, also test the domains met so far after every so many steps.
         callback: Gets a flat dictionary of numbers for each step and each test.
 
     Raises:
         NonFiniteLoss: If training diverges.
     """
-    learners = [learner] * len(stream.stages) if isinstance(learner, Learner) else learner
+    learners = learner if isinstance(learner, Sequence) else [learner] * len(stream.stages)
     if len(learners) != len(stream.stages):
         raise InputError(f"{len(learners)} learners for {len(stream.stages)} stages: give one each")
-    recipes = {one: jax.tree_util.Partial(lambda one=one: one) for one in learners}
     if score and not stream.regression:
         raise InputError("a score is for regression, and this stream's data have classes")
     only = Run(
-        recipes=[recipes[one] for one in learners],
+        recipes=list(map(recipe_of, learners)),
         stream=stream,
         seed=seed,
         score=(score or SCORES["squared_error"]) if stream.regression else None,
         online=online,
+        hooks=not task_free,
+        test_every=test_every,
     )
 
     def observe(_: int, rows: list[Row]) -> None:
-        if callback:
-            for row in rows:
-                callback(row)
+        for row in rows:
+            callback(row)  # type: ignore[misc]
 
-    layout = Layout()
+    layout, states = _layout(), None if state is None else [state]
     inputs, observer = layout.share(stream.inputs()), observe if callback else None
-    group = Group([only], layout, inputs, hooks=not task_free, observer=observer, state=state)
-    record = group.records[0]
-    for _ in group.advance():
+    group = Group([only], layout, inputs, observer=observer, states=states)
+    record, watch = group.records[0], Watch(group)
+    for kind, _ in group.advance():
         if record.failure:
-            raise NonFiniteLoss(record.failure)
-    state = jax.device_put(group.to_host(group.state)[0])
-    return Result(state=state, scores=record.scores, stages=record.stages, online=record.online)
+            raise NonFiniteLoss(watch.explain(0))
+        if kind == "stage":
+            (final,) = watch.look()
+    return Result(
+        state=frozen.restored(jax.device_put(final), layout.share_frozen(final)),
+        scores=record.scores,
+        stages=record.stages,
+        online=record.online,
+        checks=record.checks,
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def recipe_of(learner: Learner | Callable[[Stage], Learner]) -> Callable[[Stage], Learner]:
+    return jax.tree_util.Partial(lambda stage: learner(stage) if callable(learner) else learner)

@@ -3,18 +3,26 @@
 A *group* is the runs that advance together. Every per-run array has a leading axis over them.
 """
 
+import contextlib
+import functools
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from cljax import trees
+from cljax import frozen, trees
+from cljax.checks import InputError
 from cljax.types import Tree
 
 _AXIS = "devices"
+_MOST_PROGRAMS = 256
+_MOST_RUNS_PER_DEVICE = 32
 
 
 class Layout:
@@ -41,15 +49,20 @@ class Layout:
         self._everywhere = NamedSharding(self._mesh, PartitionSpec())
         self._by_run = NamedSharding(self._mesh, PartitionSpec(_AXIS if self._split_runs else None))
         self._programs: dict[Any, Any] = {}
-        self.compile_seconds = 0.0
-
-    @property
-    def compilations(self) -> int:
-        return len(self._programs)
+        self._weights: dict[str, Tree] = {}
+        self.compile_seconds, self.compilations = 0.0, 0
 
     def share(self, tree: Tree) -> Tree:
         """Puts host arrays that all runs use on every device."""
         return _place(tree, self._everywhere)
+
+    def share_frozen(self, state: Tree) -> dict[str, Tree]:
+        """The frozen weights that a state refers to, by their hashes. Groups reuse one copy."""
+        self._weights = {
+            o.sha256: self._weights[o.sha256] if o.sha256 in self._weights else self.share(o.arrays)
+            for o in frozen.origins(state)
+        }
+        return self._weights
 
     def stack(self, per_run: Sequence[Tree]) -> Tree:
         """Puts one host tree for each run on the devices."""
@@ -79,21 +92,43 @@ class Layout:
         return [jax.tree.map(lambda leaf, run=run: leaf[run, ...], host) for run in range(count)]
 
     def call(
-        self, function: Callable[..., Tree], shared: Tree, *per_run: Tree, donate: bool = False
+        self,
+        function: Callable[..., Tree],
+        shared: Tree,
+        *per_run: Tree,
+        donate: bool = False,
+        lift_constants: bool = False,
     ) -> Tree:
         """`function(shared, *per_run)` for each run, compiled once for each set of shapes.
 
+        Under `jax.disable_jit` or `jax.debug_nans` it is called as it is, one run at a time.
+
         Args:
             donate: Let the result reuse the memory of the first of `per_run`.
+            lift_constants: Pass the arrays that `function` closes over, such as a module's loaded
+                weights, as arguments. They would otherwise be compiled into the program.
         """
+        if jax.config.jax_disable_jit or jax.config.jax_debug_nans:  # type: ignore[attr-defined]
+            each = [function(shared, *trees.take(per_run, run)) for run in range(self.width)]
+            return jax.tree.map(lambda *leaves: jnp.stack(leaves), *each)
         leaves, structure = jax.tree.flatten((shared, per_run))
         signature = function, structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-        if signature not in self._programs:
+        if (program := self._programs.pop(signature, None)) is None:
             start = time.perf_counter()
             jitted = self.jitted(function, len(per_run), donate=donate)
-            self._programs[signature] = jitted.lower(shared, *per_run).compile()
+            constants: list[Tree] = []
+            if lift_constants:
+                jitted, constants = self._lifted(jitted, shared, *per_run)
+            compiled = jitted.lower(*constants, shared, *per_run).compile()
+            if usage := compiled.memory_analysis():
+                require_room(peak_bytes(usage), f"the run's {function.__name__} program")
+            program = compiled, constants
             self.compile_seconds += time.perf_counter() - start
-        return self._programs[signature](shared, *per_run)
+            self.compilations += 1
+        self._programs[signature] = program  # The least recently used comes first.
+        if len(self._programs) > _MOST_PROGRAMS:
+            del self._programs[next(iter(self._programs))]
+        return program[0](*program[1], shared, *per_run)
 
     def jitted(self, function: Callable[..., Tree], arguments: int, *, donate: bool = False) -> Any:
         def on_device(shared: Tree, *per_run: Tree) -> Tree:
@@ -114,9 +149,63 @@ class Layout:
             )
         return jax.jit(program, out_shardings=self._by_run, donate_argnums=(1,) if donate else ())
 
+    def _lifted(self, jitted: Any, *arguments: Tree) -> tuple[Any, list[Tree]]:
+        traced = jitted.trace(*arguments)
+        closed, structure = traced.jaxpr, jax.tree.structure(traced.out_info)
+
+        def program(constants: list[Any], *arguments: Tree) -> Tree:
+            leaves = jax.core.eval_jaxpr(closed.jaxpr, constants, *jax.tree.leaves(arguments))
+            return jax.tree.unflatten(structure, leaves)
+
+        # A compiled program drops the arguments that it does not use, such as frozen weights.
+        return jax.jit(program, out_shardings=self._by_run), [closed.consts]
+
     def _stacked(self, per_run: Sequence[Tree]) -> Tree:
         padded = [*per_run, *[per_run[-1]] * (self.width - len(per_run))]
         return jax.tree.map(lambda *leaves: np.stack(leaves), *padded)
+
+
+_layout = functools.cache(Layout)  # Runs in one process then share compiled programs.
+
+
+def layout_of(episodic: bool, runs: int, devices: int = 0, runs_per_device: int = 0) -> Layout:
+    """Spreads the runs over the devices, or the meta-batch if there are too few runs."""
+    present = jax.devices()
+    if devices > len(present):
+        raise InputError(f"--devices {devices} is more than the {len(present)} that JAX finds")
+    if devices and jax.process_count() > 1:
+        raise InputError("a run on several hosts uses all their devices: drop --devices")
+    used = present[: devices or len(present)]
+    if episodic and runs < len(used):
+        return _layout(tuple(used), spread="episodes")
+    if jax.process_count() == 1:
+        used = used[:runs]
+    if not runs_per_device:
+        # An episodic run fills an accelerator by itself; on a CPU, a vmap would undo every cond.
+        runs_per_device = 1 if episodic or trees.prefers_loops() else _MOST_RUNS_PER_DEVICE
+    return _layout(tuple(used), runs_per_device=min(runs_per_device, -(-runs // len(used))))
+
+
+def peak_bytes(usage: Any) -> int:
+    """The memory that a program needs on each device, from its `memory_analysis`."""
+    held = usage.argument_size_in_bytes + usage.output_size_in_bytes - usage.alias_size_in_bytes
+    return held + usage.temp_size_in_bytes
+
+
+def require_room(size: float, what: str) -> None:
+    """Refuses work that needs more bytes than a device has, before any are allocated."""
+    limits = [psutil.virtual_memory().total]
+    with contextlib.suppress(AttributeError):  # Only some systems have such limits.
+        limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
+    with contextlib.suppress(OSError, ValueError):
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_bytes()))
+    stats = jax.local_devices()[0].memory_stats() or {}
+    room = stats.get("bytes_limit") or min(limit for limit in limits if limit > 0)
+    if size > room:
+        raise InputError(
+            f"{what} needs {size / 1e9:,.1f} GB, and there are {room / 1e9:,.1f}: lower the "
+            "network's width, the memory's size or the batch size"
+        )
 
 
 def _identity(tree: Tree) -> Tree:

@@ -1,14 +1,20 @@
-"""What a run is, and what it has found so far."""
+"""What a run is, what it has found so far, and those findings as flat rows of numbers."""
 
+import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from cljax.data.streams import Stream
-from cljax.types import Learner, Score
+from cljax.types import Learner, Score, Stage
 from cljax.uncertainty import calibration_error, jackknife_interval
+
+Row = dict[str, float]
+"""Has "stage", from 0, and "step": the steps taken since the run began."""
+
+_LONGEST_VECTOR = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,14 +23,31 @@ class Run:
 
     Attributes:
         score: What a regression is judged by. A classification has none, and gets its accuracy.
-        online: Whether to predict each step's data before training on it.
+        online: Whether to predict each step's new examples before training on them.
+        hooks: Whether to tell the learner of stage boundaries.
+        every_stage: Whether to test before training and after each stage, or only at the end.
+        test_every: If not 0, the domains trained on so far are also tested every so many steps.
     """
 
-    recipes: Sequence[Callable[[], Learner]]
+    recipes: Sequence[Callable[[Stage], Learner]]
     stream: Stream
     seed: int
     score: Score | None = None
     online: bool = False
+    hooks: bool = True
+    every_stage: bool = True
+    test_every: int = 0
+
+    def stage(self, index: int, step: int = 0) -> Stage:
+        start, steps = self.stream.starts[index], self.stream.stages[index].steps
+        numbers = {"index": index, "start": start, "steps": steps, "step": step}
+        return Stage(**{name: np.int32(value) for name, value in numbers.items()})
+
+    def learner(self, index: int) -> Learner:
+        return self.recipes[index](self.stage(index))
+
+    def steps_taken(self, record: "Record") -> int:
+        return self.stream.starts[record.stage] + record.step
 
 
 @dataclass(kw_only=True)
@@ -37,6 +60,8 @@ class Record:
         ended: Whether its closing hook has run.
         stages: For each stage begun, the hooks' info and the last step's.
         tests: For each evaluation and domain, what `totals` gives.
+        checks: For each test within a stage: its "stage" and "step", the "scores" of the domains
+            (None for one not yet trained on), and the "overall" score over all their examples.
         failure: Where the loss first was not finite.
     """
 
@@ -45,16 +70,29 @@ class Record:
     ended: bool = False
     stages: list[dict[str, Any]] = field(default_factory=list)
     tests: list[list[dict[str, Any]]] = field(default_factory=list)
+    checks: list[dict[str, Any]] = field(default_factory=list)
     failure: str | None = None
+
+    def copy(self) -> "Record":
+        """Only the last stage's info ever changes, so the other entries are shared."""
+        stages = self.stages[:-1] + copy.deepcopy(self.stages[-1:])
+        return replace(self, stages=stages, tests=self.tests[:], checks=self.checks[:])
 
     @property
     def position(self) -> tuple[int, ...]:
-        return self.stage, self.step, self.ended, len(self.stages), len(self.tests)
+        return (
+            self.stage,
+            self.step,
+            self.ended,
+            len(self.stages),
+            len(self.tests),
+            len(self.checks),
+        )
 
     @property
     def measures(self) -> list[str]:
         """The `MEASURES` that the tests give, the main one first."""
-        return _measures(self.tests[0][0])
+        return measures_of(self.tests[0][0])
 
     @property
     def scores(self) -> np.ndarray:
@@ -63,7 +101,7 @@ class Record:
 
     @property
     def online(self) -> float | None:
-        """The same over the training data, each step's predicted before it was learnt."""
+        """The same over the training data, each example predicted before it was first learnt."""
         if "online_count" not in self.stages[0]:
             return None
         total, count = (sum(stage[name] for stage in self.stages) for name in ONLINE)
@@ -81,10 +119,11 @@ class Record:
 
     def matrix(self, name: str) -> np.ndarray:
         """One of `MEASURES` for each evaluation and domain."""
-        function, *needs = MEASURES[name]
-        return np.array(
-            [[function(*(np.array(test[n]) for n in needs)) for test in row] for row in self.tests]
-        )
+        return np.array([measured(name, row) for row in self.tests])
+
+    def latest(self, name: str | None = None) -> np.ndarray:
+        """The last row of `matrix`, or of `scores`."""
+        return measured(name or self.measures[0], self.tests[-1])
 
 
 MEASURES: dict[str, tuple[Any, ...]] = {
@@ -111,10 +150,48 @@ def totals(sums: dict[str, np.ndarray], episodic: bool) -> dict[str, Any]:
             found["intervals"] = {
                 name: jackknife_interval(function, *(units[n] for n in needs))
                 for name, (function, *needs) in MEASURES.items()
-                if name in _measures(found)
+                if name in measures_of(found)
             }
     return found
 
 
-def _measures(found: dict[str, Any]) -> list[str]:
+def measures_of(found: dict[str, Any]) -> list[str]:
     return [name for name, (_, *needs) in MEASURES.items() if set(needs) <= set(found)]
+
+
+def measured(name: str, tests: Sequence[dict[str, Any]]) -> np.ndarray:
+    """One of `MEASURES` for each of some domains' `totals`."""
+    function, *needs = MEASURES[name]
+    return function(*(np.array([test[need] for test in tests]) for need in needs))
+
+
+def rows_of_steps(run: Run, stage: int, start: int, info: dict[str, np.ndarray]) -> list[Row]:
+    """A row for each step. A short vector in the info becomes "name/0", "name/1" and so on."""
+    first = run.stream.starts[stage] + start + 1
+    columns = {"step": list(range(first, first + len(info["loss"])))}
+    for name, values in info.items():
+        if values.ndim == 1 and name not in ONLINE:
+            columns[name] = _short(values)
+        elif values.ndim == 2 and values.shape[1] <= _LONGEST_VECTOR:
+            columns |= {f"{name}/{index}": _short(column) for index, column in enumerate(values.T)}
+    rows = [
+        {"stage": stage, **dict(zip(columns, row, strict=True))}
+        for row in zip(*columns.values(), strict=True)
+    ]
+    if run.online:
+        total, count = (info[name] for name in ONLINE)
+        scored = np.flatnonzero(count)
+        for index, value in zip(scored, _short(total[scored] / count[scored]), strict=True):
+            rows[index]["online"] = value
+    return rows
+
+
+def row_of_test(run: Run, record: Record, scores: Sequence[float | None]) -> Row:
+    """A row in which "test/DOMAIN" is the accuracy, or a regression's score."""
+    named = zip(run.stream.domains, scores, strict=True)
+    found = {f"test/{name}": value for name, value in named if value is not None}
+    return {"stage": record.stage, "step": run.steps_taken(record), **found}
+
+
+def _short(values: np.ndarray) -> list:
+    return [float(f"{value:.6g}") for value in values.astype(float).tolist()]

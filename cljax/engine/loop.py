@@ -1,21 +1,27 @@
-"""The driver: stages, chunks of steps, hooks and evaluation. It knows no method and no device."""
+"""The driver: stages, chunks of steps, hooks and tests. It knows no method and no device."""
 
+import copy
+import functools
+import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
-from cljax import trees
+from cljax import frozen, trees
 from cljax.data.streams import Feed
-from cljax.engine import programs, scalars
+from cljax.engine import history, programs, sizes
 from cljax.engine.devices import Layout
-from cljax.engine.history import Record, Run, totals
+from cljax.engine.evaluation import Judge
+from cljax.engine.history import Record, Row, Run
 from cljax.types import Array, State, Tree, no_hook
 
 Work = Iterator[tuple[str, int]]
-Observer = Callable[[int, list[scalars.Row]], None]
+Pace = Callable[[str], int]
+Observer = Callable[[int, list[Row]], None]
 """Gets a run's place in its group, and the scalars of some steps or of one test."""
 
 
@@ -24,9 +30,11 @@ class Group:
 
     Args:
         inputs: The streams' inputs, from `layout.share`.
-        hooks: Whether to tell the learners of stage boundaries.
-        every_stage: Whether to evaluate before training and after each stage, or only at the end.
-        state: Where every run starts, in place of its learner's `init`.
+        states: Where each run starts, in place of its learner's `init`. One that has fewer
+            classes than the learner grows.
+
+    Attributes:
+        state: The runs' states on the devices, stacked, and without their frozen weights.
     """
 
     def __init__(
@@ -35,20 +43,19 @@ class Group:
         layout: Layout,
         inputs: Array | None,
         *,
-        hooks: bool = True,
-        every_stage: bool = True,
         observer: Observer | None = None,
-        state: State | None = None,
+        states: Sequence[State] | None = None,
     ) -> None:
-        self.runs, self.layout, self.inputs = runs, layout, inputs
-        self.hooks, self.every_stage, self.observer = hooks, every_stage, observer
-        self.views = layout.stack([run.stream.numbering.views() for run in runs])
+        self.runs, self.layout, self.observer = runs, layout, observer
         self.records = [Record() for _ in runs]
-        if state is None:
-            plans = layout.stack_plans([run.stream.stages[0].plan(0, 1) for run in runs])
-            self.state = layout.call(programs.init, inputs, self.context(0), plans)
+        self._shared = programs.Shared(inputs=inputs)
+        self._views = layout.stack([run.stream.numbering.views() for run in runs])
+        self._judge = layout.stack([_judge_of(run, layout) for run in runs])
+        if states is None:
+            self._place(self._initial(0))
         else:
-            self.state = layout.stack([state])
+            self._place(layout.stack(frozen.stripped(states)))
+            self._grow(0)
 
     def to_host(self, tree: Tree) -> list[Tree]:
         return self.layout.unstack(tree, len(self.runs))
@@ -56,106 +63,218 @@ class Group:
     def restore(self, records: Sequence[Record], states: Sequence[State]) -> None:
         self.records, self.state = list(records), self.layout.stack(states)
 
-    def advance(self, pace: Callable[[str], int] = lambda kind: sys.maxsize) -> Work:
+    def replica(self, records: Sequence[Record], states: Sequence[State]) -> "Group":
+        """The same runs at an earlier position, with no tests but the last and no observer."""
+        other = copy.copy(self)
+        other.runs = [replace(run, every_stage=False, test_every=0) for run in self.runs]
+        other.observer = None
+        other.restore([record.copy() for record in records], states)
+        return other
+
+    def advance(self, pace: Pace = lambda kind: sys.maxsize) -> Work:
         """Runs to the end, `pace(kind)` steps at a time, which does not affect the result.
 
         After each piece of work it yields the kind ("train", "test", "hook" or "stage") and the
         number of steps. At any of them, `state` and `records` are all that a resumed run needs.
         """
-        stages, at = self.runs[0].stream.stages, self.records[0]
-        if self.every_stage and not at.tests:
-            yield from self._evaluate(0, pace)
-        for stage in range(at.stage, len(stages)):
+        run, at = self.runs[0], self.records[0]
+        if run.every_stage and not at.tests:
+            yield from self._evaluate(pace)
+        for stage in range(at.stage, len(run.stream.stages)):
             if len(at.stages) == stage:
                 for record in self.records:
                     record.stages.append({})
-                self._hook(programs.begin_stage, stage)
+                if stage and _form(run.recipes[stage]) != _form(run.recipes[stage - 1]):
+                    self._grow(stage)
+                self._hook(programs.begin_stage)
                 yield "hook", 0
-            while count := min(pace("train"), stages[stage].steps - at.step, stages[stage].chunk):
-                self._train(stage, at.step, count)
-                self._set(step=at.step + count)
-                yield "train", count
+            yield from self._steps(pace)
             if not at.ended:
-                self._hook(programs.end_stage, stage)
+                self._review()
+                self._hook(programs.end_stage)
                 self._set(ended=True)
                 yield "hook", 0
-            if self.every_stage or stage == len(stages) - 1:
-                yield from self._evaluate(stage, pace)
+            if run.every_stage or stage == len(run.stream.stages) - 1:
+                yield from self._evaluate(pace)
             self._set(stage=stage + 1, step=0, ended=False)
             yield "stage", 0
 
-    def context(self, stage: int, start: int = 0, test: int | None = None) -> programs.Context:
-        index = np.int32(stage if test is None else test)
-        recipe, seed, index, first = self.layout.stack(
-            [(run.recipes[stage], np.uint32(run.seed), index, np.int32(start)) for run in self.runs]
-        )
+    def context(self, stage: int, step: int = 0) -> programs.Context:
+        run = self.runs[0]
+        each = [(r.recipes[stage], np.uint32(r.seed), r.stage(stage, step)) for r in self.runs]
+        recipe, seed, position = self.layout.stack(each)
+        judge = replace(self._judge, growing=_form(run.recipes[stage]) != _form(run.recipes[-1]))
         return programs.Context(
             recipe=recipe,
-            views=self.views,
+            views=self._views,
             seed=seed,
-            index=index,
-            start=first,
-            episode_devices=self.layout.episode_devices,
-            score=self.runs[0].score,
-            online=self.runs[0].online,
+            stage=position,
+            judge=judge,
+            online=run.online,
         )
 
-    def chunk(self, feeds: Sequence[Feed], start: int, count: int) -> tuple[Tree, Tree]:
-        """The shared argument and the plans for `count` steps, in shapes that never change."""
+    def training_arguments(self, stage: int, start: int, count: int) -> tuple[Tree, ...]:
+        """What `programs.train` takes for `count` steps, in shapes that never change."""
+        shared, plans = self._chunk(stage, start, count)
+        run, fresh = self.runs[0], None
+        if run.stream.stages[stage].fresh and (run.online or self._learner(stage).asks_fresh):
+            feeds: list[Any] = self._feeds(stage)
+            marks = [feed.fresh(start, start + count) for feed in feeds]
+            fresh = self.layout.stack(_padded(marks, feeds[0].chunk))
+        return shared, self.state, self.context(stage, start), plans, fresh
 
-        def padded(leaf: np.ndarray) -> np.ndarray:
-            return np.pad(leaf, [(0, feeds[0].chunk - count)] + [(0, 0)] * (leaf.ndim - 1))
+    def memorisation(self) -> list[float]:
+        """Each run's accuracy on the examples in its memory."""
+        context = self.context(len(self.runs[0].recipes) - 1)
+        values = self.layout.call(programs.memorisation, self._shared, self.state, context)
+        return list(map(float, self.to_host(values)))
 
-        plans = jax.tree.map(padded, [feed.plan(start, start + count) for feed in feeds])
-        return (self.inputs, self.layout.share(np.int32(count))), self.layout.stack_plans(plans)
+    @functools.cached_property
+    def _learner(self) -> Callable[[int], Any]:
+        """A stage's learner, built on the host to see what it asks for."""
+        return functools.lru_cache(maxsize=1)(self.runs[0].learner)
+
+    def _initial(self, stage: int) -> State:
+        sizes.check_fits(self.runs[0], stage)
+        plans = self.layout.stack_plans([feed.plan(0, 1) for feed in self._feeds(stage)])
+        shared = programs.Shared(inputs=self._shared.inputs)
+        return self.layout.call(
+            programs.init, shared, self.context(stage), plans, lift_constants=True
+        )
+
+    def _place(self, state: State) -> None:
+        self.state = state
+        self._shared = replace(self._shared, weights=self.layout.share_frozen(state))
+
+    def _grow(self, stage: int) -> None:
+        """Makes room for a stage's classes, if its learner has more than the state."""
+        if sizes.has_more_classes(self.runs[0], stage, self.state):
+            arguments = self.state, self.context(stage), self._initial(stage)
+            self._place(self.layout.call(programs.grow, self._shared, *arguments))
+
+    def _steps(self, pace: Pace) -> Work:
+        run, at = self.runs[0], self.records[0]
+        feed, every = run.stream.stages[at.stage], run.test_every or sys.maxsize
+        while True:
+            if len(at.checks) < run.steps_taken(at) // every:
+                yield from self._check(pace)
+            until_check = every - run.steps_taken(at) % every
+            if not (count := min(pace("train"), feed.steps - at.step, feed.chunk, until_check)):
+                return
+            self._train(at.stage, at.step, count)
+            self._set(step=at.step + count)
+            yield "train", count
 
     def _train(self, stage: int, start: int, count: int) -> None:
-        shared, plans = self.chunk([run.stream.stages[stage] for run in self.runs], start, count)
-        self.state, infos = self.layout.call(
-            programs.train, shared, self.state, self.context(stage, start), plans, donate=True
-        )
+        arguments = self.training_arguments(stage, start, count)
+        self.state, infos = self.layout.call(programs.train, *arguments, donate=True)
         for index, info in enumerate(trees.take(self.to_host(infos), slice(count))):
             bad = np.flatnonzero(~np.isfinite(info["loss"]))
             if len(bad):
                 self._fail(index, f"at step {start + bad[0] + 1} of stage {stage + 1}")
             self.records[index].note_steps(info)
             if self.observer:
-                self.observer(index, scalars.of_steps(self.runs[index], stage, start, info))
+                self.observer(index, history.rows_of_steps(self.runs[index], stage, start, info))
 
-    def _hook(self, program: Callable[..., Tree], stage: int) -> None:
-        learner = self.runs[0].recipes[stage]()
-        if not self.hooks or getattr(learner, program.__name__) is no_hook:
+    def _hook(self, program: Callable[..., Tree]) -> None:
+        stage = self.records[0].stage
+        learner, feeds = self._learner(stage), self._feeds(stage)
+        if self.runs[0].hooks and getattr(learner, program.__name__) is not no_hook:
+            count = min(-(-learner.hook_size // feeds[0].step_size), feeds[0].epoch_steps)
+            self._update(program, self.layout.stack_plans([feed.plan(0, count) for feed in feeds]))
+
+    def _review(self) -> None:
+        stage = self.records[0].stage
+        if not (self.runs[0].hooks and self._learner(stage).review):
             return
-        feeds = [run.stream.stages[stage] for run in self.runs]
-        count = min(-(-learner.hook_size // feeds[0].step_size), feeds[0].steps)
-        plans = self.layout.stack_plans([feed.plan(0, count) for feed in feeds])
-        self.state, infos = self.layout.call(
-            program, self.inputs, self.state, self.context(stage), plans, donate=True
-        )
-        for index, info in enumerate(self.to_host(infos)):
-            self.records[index].note(info)
+        feed, call = self._feeds(stage)[0], self.layout.call
+        total = call(programs.review_start, self._shared, self.state, self.context(stage))
+        for start in range(0, feed.epoch_steps, feed.chunk):
+            shared, plans = self._chunk(stage, start, min(feed.chunk, feed.epoch_steps - start))
+            arguments = total, self.context(stage, start), plans, self.state
+            total = call(programs.review_add, shared, *arguments, donate=True)
+        self._update(programs.review_finish, total)
 
-    def _evaluate(self, stage: int, pace: Callable[[str], int]) -> Work:
-        by_test = []
-        for test, feeds in enumerate(zip(*(run.stream.tests for run in self.runs), strict=True)):
-            allowed = self.layout.stack([feed.allowed for feed in feeds])
-            pieces, start = [], 0
-            while count := min(pace("test"), feeds[0].steps - start, feeds[0].chunk):
-                shared, plans = self.chunk(feeds, start, count)
-                context = self.context(stage, start, test)
-                sums = self.layout.call(programs.test, shared, self.state, context, plans, allowed)
-                pieces.append(trees.take(self.to_host(sums), slice(count)))
-                start += count
-                yield "test", count
-            by_run = jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
-            by_test.append([totals(sums, self.runs[0].stream.episodic) for sums in by_run])
-        for index, row in enumerate(zip(*by_test, strict=True)):
-            record = self.records[index]
-            record.tests.append(list(row))
-            if self.observer:
-                self.observer(index, [scalars.of_test(self.runs[index], record)])
-            if not np.isfinite([record.matrix(name)[-1] for name in record.measures]).all():
-                self._fail(index, f"in the test after the last step of stage {stage + 1}")
+    def _update(self, program: Callable[..., Tree], data: Tree) -> None:
+        context = self.context(self.records[0].stage, self.records[0].step)
+        self.state, infos = self.layout.call(
+            program, self._shared, self.state, context, data, donate=True
+        )
+        for record, info in zip(self.records, self.to_host(infos), strict=True):
+            record.note(info)
+
+    def _evaluate(self, pace: Pace) -> Work:
+        rows = yield from self._test(range(len(self.runs[0].stream.tests)), pace)
+        for index, (record, row) in enumerate(zip(self.records, rows, strict=True)):
+            record.tests.append(row)
+            self._observe_test(index, record.latest().tolist())
+            if not np.isfinite([record.latest(name) for name in record.measures]).all():
+                self._fail(index, f"in the test after the last step of stage {record.stage + 1}")
+
+    def _check(self, pace: Pace) -> Work:
+        run, at = self.runs[0], self.records[0]
+        seen = np.flatnonzero(run.stream.trained[: at.stage + 1].any(0)).tolist()
+        rows = yield from self._test(seen, pace)
+        for index, (record, row) in enumerate(zip(self.records, rows, strict=True)):
+            values = history.measured(history.measures_of(row[0])[0], row)
+            overall = float(np.average(values, weights=[test["count"] for test in row]))
+            by_test = dict(zip(seen, values.tolist(), strict=True))
+            scores = [by_test.get(test) for test in range(len(run.stream.tests))]
+            position = {"stage": at.stage, "step": run.steps_taken(at)}
+            record.checks.append(position | {"scores": scores, "overall": overall})
+            self._observe_test(index, scores)
+
+    def _test(self, tests: Sequence[int], pace: Pace) -> Any:
+        """Yields its work, and returns each run's totals for each of `tests`.
+
+        Tests whose steps have one shape are packed into the same calls.
+        """
+        stream, at = self.runs[0].stream, self.records[0]
+        context = self.context(at.stage, at.step)
+        if self._learner(at.stage).solve:
+            self.state = self.layout.call(
+                programs.solve, self._shared, self.state, context, donate=True
+            )
+        found: dict[int, list[Tree]] = {test: [] for test in tests}
+        for size in {stream.tests[test].step_size for test in tests}:
+            alike = {i: feed for i, feed in enumerate(stream.tests) if feed.step_size == size}
+            room = min(sum(f.steps for f in alike.values()), *(f.chunk for f in alike.values()))
+            waiting = ((t, step) for t in tests if t in alike for step in range(alike[t].steps))
+            while places := list(itertools.islice(waiting, min(pace("test"), room))):
+                spans = [list(span) for _, span in itertools.groupby(places, lambda p: p[0])]
+                plans = [_joined([_planned(run, span) for span in spans]) for run in self.runs]
+                sums = self.layout.call(
+                    programs.test,
+                    self._counted(len(places)),
+                    self.state,
+                    context,
+                    self.layout.stack_plans(_padded(plans, room)),
+                    self.layout.stack([_padded(np.array(places, np.int32), room)]),
+                )
+                sums, start = self.to_host(sums), 0
+                for span in spans:
+                    found[span[0][0]].append(trees.take(sums, slice(start, start + len(span))))
+                    start += len(span)
+                yield "test", len(places)
+        by_test = [[history.totals(s, stream.episodic) for s in _joined(found[t])] for t in tests]
+        return [list(row) for row in zip(*by_test, strict=True)]
+
+    def _observe_test(self, index: int, scores: Sequence[float | None]) -> None:
+        if self.observer:
+            self.observer(
+                index, [history.row_of_test(self.runs[index], self.records[index], scores)]
+            )
+
+    def _feeds(self, stage: int) -> list[Feed]:
+        return [run.stream.stages[stage] for run in self.runs]
+
+    def _chunk(self, stage: int, start: int, count: int) -> tuple[programs.Shared, Tree]:
+        feeds = self._feeds(stage)
+        plans = _padded([feed.plan(start, start + count) for feed in feeds], feeds[0].chunk)
+        return self._counted(count), self.layout.stack_plans(plans)
+
+    def _counted(self, count: int) -> programs.Shared:
+        return replace(self._shared, count=self.layout.share(np.int32(count)))
 
     def _fail(self, index: int, where: str) -> None:
         record, seed = self.records[index], self.runs[index].seed
@@ -164,3 +283,27 @@ class Group:
     def _set(self, **changes: Any) -> None:
         for record in self.records:
             vars(record).update(changes)
+
+
+def _judge_of(run: Run, layout: Layout) -> Judge:
+    rows = [{"allowed": test.allowed, "own": test.own} for test in run.stream.tests]
+    tables = jax.tree.map(lambda *leaves: np.stack(leaves), *rows)
+    return Judge(**tables, score=run.score, episode_devices=layout.episode_devices)
+
+
+def _form(recipe: Tree) -> Any:
+    """Recipes of one form differ only in float settings, so their states have equal shapes."""
+    return jax.tree.structure(recipe)
+
+
+def _planned(run: Run, span: Sequence[tuple[int, int]]) -> Tree:
+    test, first = span[0]
+    return run.stream.tests[test].plan(first, first + len(span))
+
+
+def _joined(parts: Sequence[Tree]) -> Tree:
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+
+
+def _padded(tree: Tree, steps: int) -> Tree:
+    return jax.tree.map(lambda x: np.pad(x, [(0, steps - len(x))] + [(0, 0)] * (x.ndim - 1)), tree)

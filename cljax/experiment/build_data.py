@@ -7,15 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
-from cljax import data, trees
+from cljax import data
 from cljax.checks import InputError, require
 from cljax.data import Dataset, Domain, Stream
 from cljax.data.datasets import subsampled
 from cljax.data.splits import TRAIN, VAL
-from cljax.engine.devices import Layout
 from cljax.experiment.config import Config, dataset_names
 from cljax.methods.registry import method_named
 
@@ -26,8 +24,6 @@ _EPISODE_SETTINGS = (
 )  # fmt: skip
 _READING = ("split_seed", "regression", "image_size", "class_depth", "label_column", "decimal")
 _LEAST_STEPS = 300
-_MOST_RUNS_PER_DEVICE = 32
-_layout = functools.cache(Layout)  # Experiments in one process then share compiled programs.
 
 
 def datasets_of(config: Config, data_dir: str | None) -> list[Dataset]:
@@ -74,6 +70,8 @@ def _dataset(name: str, data_dir: str | None, examples: int) -> Dataset:
 def fitted(config: Config, datasets: Sequence[Dataset]) -> Config:
     """Chooses, from a user's data, the settings that were left to it."""
     values, shape = config.settings, datasets[0].x.shape[1:]
+    if not config.needs.optimizer:
+        return config
     network = values["network"] or ("conv4" if len(shape) == 3 and min(shape[:2]) >= 16 else "mlp")
     found = {"network": network, "width": values["width"] or (100 if network == "mlp" else 32)}
     if values.get("epochs", 1) is None:
@@ -104,7 +102,7 @@ def stream_of(config: Config, datasets: Sequence[Dataset], seed: int) -> Stream:
             angle = f"{values['held_out']}°"
             held_out = [angle if angle in names else values["held_out"]]
             require("domain to hold out", held_out[0], names)
-        options |= {name: values[name] for name in _BATCH_SETTINGS}
+        options |= {name: config.general(name) for name in _BATCH_SETTINGS}
         stream = data.batch_stream(domains, held_out=held_out, **options)
     return data.on_host(stream) if values["on_host"] else stream
 
@@ -123,23 +121,3 @@ def _domains(config: Config, datasets: Sequence[Dataset], seed: int) -> list[Dom
     if scenario == "splits":
         return data.split(first, count=count)
     return [data.whole(each) for each in datasets]
-
-
-def layout_of(family: str, runs: int, devices: int = 0, runs_per_device: int = 0) -> Layout:
-    """Spreads the runs over the devices, or the meta-batch if there are too few runs."""
-    present = jax.devices()
-    if devices > len(present):
-        raise InputError(f"--devices {devices} is more than the {len(present)} that JAX finds")
-    if devices and jax.process_count() > 1:
-        raise InputError("a run on several hosts uses all their devices: drop --devices")
-    used = present[: devices or len(present)]
-    if family == "episodic" and runs < len(used):
-        return _layout(tuple(used), spread="episodes")
-    if jax.process_count() == 1:
-        used = used[:runs]
-    if not runs_per_device:
-        # An episodic run fills an accelerator by itself; on a CPU, a vmap would undo every cond.
-        runs_per_device = (
-            1 if family == "episodic" or trees.prefers_loops() else _MOST_RUNS_PER_DEVICE
-        )
-    return _layout(tuple(used), runs_per_device=min(runs_per_device, -(-runs // len(used))))

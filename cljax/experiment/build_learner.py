@@ -5,29 +5,37 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 
 from cljax import networks, plugins, trees
-from cljax.checks import InputError
+from cljax.checks import ChunkSize, InputError, rule_of
 from cljax.data import Stream
 from cljax.engine.evaluation import SCORES
 from cljax.engine.history import Run
-from cljax.experiment.config import Config, flag, is_tunable
+from cljax.experiment.config import Config, flag
 from cljax.experiment.problem import Problem, Scaling, standardised
-from cljax.methods.registry import METHODS, method_named
+from cljax.methods.registry import method_named
 from cljax.methods.wrappers import averaged
-from cljax.types import Learner, Loss, Model, Score
+from cljax.types import Learner, Loss, Model, Score, Stage
 
-_OPTIMIZERS: dict[str, Callable[[Any], optax.GradientTransformation]] = {
+_OPTIMIZERS: dict[str, Callable[..., optax.GradientTransformation]] = {
     "sgd": optax.sgd,
     "adam": optax.adam,
     "adamw": functools.partial(optax.adamw, weight_decay=0.1),
     "muon": optax.contrib.muon,
 }
+_SCHEDULES = {
+    "cosine": lambda done: (1 + jnp.cos(jnp.pi * done)) / 2,
+    "step": lambda done: jnp.where(done < 0.7, 1, jnp.where(done < 0.9, 0.1, 0.01)),
+}
+_OPTIONAL = ("average_decay", "momentum", "weight_decay", "clip")
 
 
-def run_of(config: Config, stream: Stream, seed: int, episode_devices: int = 1) -> Run:
+def run_of(
+    config: Config, stream: Stream, seed: int, episode_devices: int = 1, *, every_stage: bool = True
+) -> Run:
     """A run whose float settings are traced, so that it shares programs with others."""
     for name, value in config.settings.items():
         if isinstance(value, list) and len(value) != len(stream.stages):
@@ -42,35 +50,49 @@ def run_of(config: Config, stream: Stream, seed: int, episode_devices: int = 1) 
         seed=seed,
         score=score_of(config, problem),
         online=config.settings["online"],
+        hooks=not config.settings["task_free"],
+        every_stage=every_stage,
+        test_every=config.general("test_every") if every_stage else 0,
     )
 
 
 def recipe_of(
     config: Config, problem: Problem, stage: int, episode_devices: int = 1
-) -> Callable[[], Learner]:
+) -> Callable[[Stage], Learner]:
+    """What builds a stage's learner. Its arguments are the float settings that may be traced."""
     values, method = config.settings, method_named(config.method)
-    averages = bool(np.any(values["average_decay"])) or "average_decay" in config.sweep
-    static, traced = {}, {}
-    for name in ("learning_rate", *["average_decay"] * averages, *method.settings):
+    # These wrap the optimiser or the learner, but only where they are ever not 0.
+    used = [n for n in _OPTIONAL if np.any(config.general(n)) or n in config.sweep]
+    general = ["learning_rate", *used] if method.needs.optimizer else []
+    static: dict[str, Any] = {}
+    traced: dict[str, dict[str, Any]] = {"general": {}, "own": {}}
+    for name in dict.fromkeys((*general, *method.settings)):
         value = values[name][stage] if isinstance(values[name], list) else values[name]
-        # Float32 blurs a level as near 1 as alpha's, and a user's code may branch on a float.
-        plain = name == "alpha" or (config.method not in METHODS and name in method.settings)
-        if is_tunable(config.method, name) and (not plain or name in config.sweep):
-            traced[name] = np.float32(value)
+        own = method.settings.get(name)
+        if own is None or name == "learning_rate":
+            traced["general"][name] = np.float32(value)
+        elif own.rule.kind is float and (not own.rule.exact or name in config.sweep):
+            traced["own"][name] = np.float32(value)
+        elif own.rule == rule_of(ChunkSize):  # The flag counts for one device, the factory for all.
+            static[name] = (value or trees.prefers_loops()) * episode_devices
         else:
             static[name] = value
-    if "chunk_size" in static and config.method in METHODS:
-        # The flag counts for one device, and the factory for all.
-        static["chunk_size"] = (static["chunk_size"] or trees.prefers_loops()) * episode_devices
-    if loss := _loss(values["loss"], problem.regression):
+    if loss := _loss(config.general("loss"), problem.regression):
         if not plugins.takes(method.load(), "loss"):
             other = "er" if config.family == "stream" else "maml"
             raise InputError(f"{config.method} takes no loss, so it only classifies: try {other}")
         static["loss"] = loss
-    network = values["model"] or values["network"], values["width"], values["dtype"]
-    model = _model(*network, values["augment"], problem.outputs, problem.shape, problem.dtype)
+    model: Model | int = problem.outputs
+    if method.needs.optimizer:
+        network = values["model"] or values["network"], values["width"], values["dtype"]
+        model = _model(*network, values["augment"], problem.outputs, problem.shape, problem.dtype)
+        if method.needs.features and model.features is None:
+            raise InputError(f"{config.method} needs a model that ends in a dense layer")
+    optimizer = config.general("optimizer"), config.general("schedule")
+    if "momentum" in traced["general"] and optimizer[0] != "sgd":
+        raise InputError(f"--momentum is for --optimizer sgd, and this run's is {optimizer[0]}")
     scalings = problem.input_scaling, problem.target_scaling
-    build = _builder(config.method, model, values["optimizer"], tuple(static.items()), scalings)
+    build = _builder(config.method, model, optimizer, tuple(static.items()), scalings)
     return jax.tree_util.Partial(build, **traced)
 
 
@@ -112,7 +134,7 @@ def _model(
         if plugins.takes(factory, "input_shape"):
             make = functools.partial(make, input_shape=shape)
         module = (lambda rngs: make(rngs=rngs)) if plugins.takes(factory, "rngs") else make()
-        model = networks.as_model(module, jax.numpy.zeros((2, *shape), kind))
+        model = networks.as_model(module, jnp.zeros((2, *shape), kind))
     else:
         model = getattr(networks, network)(outputs, width=width, dtype=dtype)
     return networks.with_augmentation(model, networks.crop_and_flip) if augment else model
@@ -121,19 +143,41 @@ def _model(
 @functools.cache
 def _builder(
     name: str,
-    model: Model,
-    optimizer: str,
+    model: Model | int,
+    optimizer: tuple[str, str],
     static: tuple[tuple[str, Any], ...],
     scalings: tuple[Scaling | None, Scaling | None],
 ) -> Callable[..., Learner]:
-    method = method_named(name)
-    make = _OPTIMIZERS.get(optimizer) or plugins.imported_function(optimizer)
+    """Cached, so that equal recipes are equal to JAX too. With no model, it takes the classes."""
 
-    def build(learning_rate: Any, **traced: Any) -> Learner:
-        decay = None if "average_decay" in method.settings else traced.pop("average_decay", None)
-        learner = method.load()(model, make(learning_rate), **dict(static), **traced)
+    def build(stage: Stage, general: dict[str, Any], own: dict[str, Any]) -> Learner:
+        parts = (
+            [model] if isinstance(model, int) else [model, _optimizer(*optimizer, stage, general)]
+        )
+        learner = method_named(name).load()(*parts, **dict(static), **own)
         if not isinstance(learner, Learner):
             raise InputError(f"{name} should return a cljax.Learner, not {learner!r:.60}")
-        return standardised(learner if decay is None else averaged(learner, decay=decay), *scalings)
+        if "average_decay" in general:
+            learner = averaged(learner, decay=general["average_decay"])
+        return standardised(learner, *scalings)
 
     return build
+
+
+def _optimizer(
+    name: str, schedule: str, stage: Stage, values: dict[str, Any]
+) -> optax.GradientTransformation:
+    make = _OPTIMIZERS.get(name) or plugins.imported_function(name)
+    rate = values["learning_rate"]
+    if schedule != "constant":
+        rate = rate * _SCHEDULES[schedule](stage.step / stage.steps)
+    options = {"stage": stage} if plugins.takes(make, "stage") else {}
+    options |= {"momentum": values["momentum"]} if "momentum" in values else {}
+    before = []
+    if "clip" in values:
+        before.append(
+            optax.clip_by_global_norm(jnp.where(values["clip"] > 0, values["clip"], 1e30))
+        )
+    if "weight_decay" in values:
+        before.append(optax.add_decayed_weights(values["weight_decay"]))
+    return optax.chain(*before, make(rate, **options)) if before else make(rate, **options)

@@ -4,15 +4,19 @@ import argparse
 import os
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 import cljax
-from cljax.checks import InputError, Setting, require, rule_of
-from cljax.experiment.config import Config, flag, resolve, settings_of
+from cljax.checks import InputError, RunFailed, Setting, require, rule_of
+from cljax.experiment.config import Config, Options, flag, resolve_over, settings_of
 from cljax.experiment.flags import GENERAL, OWN_DATA
 from cljax.experiment.presets import BENCHMARKS, BUDGETS
-from cljax.experiment.request import Options, RunFailed
+from cljax.experiment.store import folder
 from cljax.methods.registry import METHODS, method_named
+from cljax.plugins import is_reference
+
+_REQUEST = ("method", "benchmark", "sources", "budget", "seeds")
 
 
 class Parser(argparse.ArgumentParser):
@@ -51,6 +55,13 @@ def exit_status(command: Callable[[], None]) -> int:
     except (InputError, RunFailed) as error:
         print("error:", " ".join(str(error).splitlines()), file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
+    except (MemoryError, RuntimeError) as error:
+        if not (isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)):
+            raise
+        print(
+            "error: out of memory: lower the width, the memory's size or the batch", file=sys.stderr
+        )
+        return 2
     except KeyboardInterrupt:
         print("error: interrupted; finished work is saved", file=sys.stderr)
         return 1
@@ -63,35 +74,35 @@ def exit_status(command: Callable[[], None]) -> int:
 def parse(arguments: Sequence[str]) -> tuple[Config, Options] | None:
     """The request, or None if it was only for a listing."""
     first = Parser(add_help=False, allow_abbrev=False)
-    first.add_argument("--method")
-    first.add_argument("--list", action="store_true")
+    for name in ("--method", "--out", "--config"):
+        first.add_argument(name)
+    for name in ("--list", "--resume"):
+        first.add_argument(name, action="store_true")
     known, _ = first.parse_known_args(arguments)
     if known.list:
         print(_listing())
         return None
-    table = {}
-    if known.method is not None:
-        table = OWN_DATA | settings_of(known.method)
-    parser = _parser(known.method, table)
+    earlier = _earlier(known)
+    method = known.method or earlier.get("method")
+    if known.method is None and is_reference(method or ""):
+        raise InputError(f"that run's method is the code {method}: if you trust it, give --method")
+    table = OWN_DATA | settings_of(method) if method else {}
+    parser = _parser(method, table)
     parsed, unknown = parser.parse_known_args(arguments)
-    if known.method is None:
+    if method is None:
         raise InputError("choose a method with --method; --list shows them")
     for word in unknown:
         flags = (name for action in parser._actions for name in action.option_strings)
         plain = (name for name in flags if name.startswith("--") and not name.startswith("--no-"))
-        require(f"flag of {known.method}", word.partition("=")[0], plain)
+        require(f"flag of {method}", word.partition("=")[0], plain)
 
     values = {name: value for name, value in vars(parsed).items() if value is not None}
     given = {name: _read(name, table[name], values.pop(name)) for name in table if name in values}
-    swept = [_read_sweep(known.method, table, text) for text in values.pop("sweep", [])]
+    swept = [_read_sweep(method, table, text) for text in values.pop("sweep", [])]
     if len(sweep := dict(swept)) < len(swept):
         raise InputError("--sweep names a setting twice: put all its values in one NAME=A,B,C")
-    request = {
-        name: values.pop(name)
-        for name in ("method", "benchmark", "sources", "budget", "seeds")
-        if name in values
-    }
-    config = resolve(**request, given=given, sweep=sweep)
+    typed = {name: values.pop(name) for name in _REQUEST if name in values}
+    values.pop("config", None)
     for name, value in values.items():
         if rule := rule_of(Options.__annotations__[name]):
             rule.check(flag(name), value)
@@ -100,7 +111,25 @@ def parse(arguments: Sequence[str]) -> tuple[Config, Options] | None:
         raise InputError("--processes and --process-id need --coordinator HOST:PORT")
     if options.process_id >= options.processes:
         raise InputError(f"--process-id must be below --processes, which is {options.processes}")
+    typed |= {"method": method, "given": given, "sweep": sweep}
+    config = resolve_over(earlier, **typed)
+    if (
+        options.resume
+        and options.out is None
+        and folder.has_progress(path := folder.choose(config, options))
+    ):
+        config = resolve_over(folder.read_request(path), **typed)
     return config, options
+
+
+def _earlier(known: argparse.Namespace) -> dict[str, Any]:
+    """The stored request from which settings that are not typed come, if there is one."""
+    if known.resume and known.out and folder.has_progress(out := Path(known.out).expanduser()):
+        return folder.read_request(out)
+    own = method_named(known.method).settings if known.method else {}
+    if known.config and "config" not in own:
+        return folder.read_config(Path(known.config).expanduser())
+    return {}
 
 
 def _parser(method: str | None, table: dict[str, Setting]) -> Parser:
@@ -128,11 +157,13 @@ def _parser(method: str | None, table: dict[str, Setting]) -> Parser:
         help="your own data: a stage each",
     )
     add("--budget", choices=BUDGETS, help="cpu by default; paper is the published setting")
+    if "config" not in table:
+        add("--config", metavar="FILE_OR_RUN_DIR", help="take the settings not typed from there")
     add("--data-dir", metavar="DIR", help="where named data sets are kept (or set CLJAX_DATA)")
     add("--seeds", metavar="N", type=int, nargs="+", help="one run for each (default: 0)")
     add("--sweep", metavar="NAME=A,B", action="extend", nargs="+", help="choose on validation data")
     add("--out", metavar="DIR", help="the run folder (default: a new one under runs/)")
-    add("--resume", help="go on from the folder's checkpoints", **switch)
+    add("--resume", help="go on from the folder's checkpoints, with its settings", **switch)
     add("--checkpoint-seconds", metavar="S", type=float, help="time between saves (default: 60)")
     add("--tensorboard", help="also write the scalars for TensorBoard", **switch)
     add("--callback", metavar="MODULE:NAME", help="a function that gets each row of scalars")

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from cljax.checks import InputError, Seed, Setting, require
-from cljax.experiment.flags import EXECUTION, GENERAL, OWN_DATA
+from cljax.checks import Count, InputError, Natural, Positive, Seed, Setting, require
+from cljax.experiment.flags import GENERAL, OWN_DATA, TRAINING
 from cljax.experiment.presets import (
     BENCHMARKS,
     BUDGETS,
@@ -18,6 +18,10 @@ from cljax.experiment.presets import (
     Values,
 )
 from cljax.methods.registry import method_named
+from cljax.plugins import Needs, is_reference
+
+CODE = ("model", "optimizer", "loss", "score")
+_CLOSED_FORM_BATCH = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +48,21 @@ class Config:
     def family(self) -> str:
         return method_named(self.method).family
 
+    @property
+    def needs(self) -> Needs:
+        return method_named(self.method).needs
+
+    @property
+    def code(self) -> list[str]:
+        """The user's own code that the run names."""
+        named = (self.method, *(self.settings.get(name, "") for name in CODE))
+        return [text for text in named if isinstance(text, str) and is_reference(text)]
+
+    def general(self, name: str) -> Any:
+        """A general setting. It has its default if the method lacks it, or uses its name."""
+        default, own = GENERAL[self.family][name].default, method_named(self.method).settings
+        return default if name in own else self.settings.get(name, default)
+
     def with_settings(self, values: Values) -> "Config":
         return replace(self, settings=self.settings | values)
 
@@ -53,6 +72,24 @@ class Config:
         return [dict(zip(self.sweep, values, strict=True)) for values in grid]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Where and how an experiment runs. None of it changes the results beyond rounding."""
+
+    data_dir: str | None = None
+    out: str | None = None
+    resume: bool = False
+    checkpoint_seconds: Positive = 60.0
+    tensorboard: bool = False
+    callback: str | None = None
+    devices: Natural = 0
+    runs_per_device: Natural = 0
+    distributed: bool = False
+    coordinator: str | None = None
+    processes: Count = 1
+    process_id: Natural = 0
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
@@ -60,15 +97,17 @@ def flag(name: str) -> str:
 def settings_of(method: str, own_data: bool = False) -> dict[str, Setting]:
     entry = method_named(method)
     table = GENERAL[entry.family] | (OWN_DATA if own_data else {}) | entry.settings
-    return {name: s for name, s in table.items() if not (own_data and name == "domains")}
+    lacking = {"domains"} if own_data else set()
+    lacking |= set() if entry.needs.optimizer else set(TRAINING) - set(entry.settings)
+    return {name: setting for name, setting in table.items() if name not in lacking}
 
 
 def is_tunable(method: str, name: str) -> bool:
     """Whether a setting is a float that the learner takes, and so may be traced."""
     own = method_named(method).settings
-    return name in ("learning_rate", "average_decay") or (
-        name in own and own[name].rule.kind is float
-    )
+    if name in own:
+        return own[name].rule.kind is float
+    return name in ("learning_rate", "average_decay", "momentum", "weight_decay", "clip")
 
 
 def resolve(
@@ -80,11 +119,17 @@ def resolve(
     seeds: Sequence[int] = (0,),
     given: Mapping[str, Any] | None = None,
     sweep: Mapping[str, Sequence[float]] | None = None,
+    earlier: Values | None = None,
 ) -> Config:
-    """Checks a request, and fills in what it leaves open from the benchmark's presets."""
+    """Checks a request, and fills in what it leaves open.
+
+    Args:
+        earlier: A stored run's settings, which then take the place of every preset. One that is
+            newer than that run has its default, under which runs behave as they did before it.
+    """
     family = method_named(method).family
     require("budget", budget, BUDGETS)
-    benchmark, preset = _preset(method, benchmark, sources)
+    benchmark, preset = _benchmark(method, benchmark, sources)
     for seed in seeds:
         Seed.__metadata__[0].check("a seed", seed)  # type: ignore[attr-defined]
     if len(set(seeds)) < len(seeds):
@@ -102,17 +147,21 @@ def resolve(
             raise InputError(f"--sweep takes a method's float settings, and {flag(name)} is not")
         if name in given:
             raise InputError(f"{flag(name)} is both set and swept: drop one")
-    layers = preset.defaults | method_named(method).suggested | preset.methods.get(method, {})
-    layers |= (SMOKE[family] if budget == "smoke" else {}) | preset.budgets.get(budget, {})
-    layers |= method_named(method).variant
+    layers = _presets(method, preset, budget) if earlier is None else earlier
     values = {name: (layers | given).get(name, setting.default) for name, setting in table.items()}
-    _check_stages(method, preset, values)
+    _check_stages(method, preset, values, table)
     stages = [preset.datasets.index(name) for name in dataset_names(preset, values)]
     for name, value in values.items():
-        if isinstance(value, list) and name not in given:  # A preset's list follows the data sets.
-            values[name] = [value[stage] for stage in stages]
+        if isinstance(value, list) and name not in given and earlier is None:
+            values[name] = [value[stage] for stage in stages]  # A preset's list follows its data.
+    if method_named(method).needs.one_pass and "epochs" in values:
+        if given.get("epochs", 1) != 1:
+            raise InputError(f"{method} meets each example once, so it takes no more --epochs")
+        values["epochs"] = 1
     if family == "stream":
         _settle_order(method, values, given)
+        if earlier and "task_free" not in given and earlier.get("order") == values["order"]:
+            values["task_free"] = earlier.get("task_free", False)
     _check_together(values, given, sources)
     swept = {name: list(options) for name, options in sweep.items()}
     return Config(
@@ -126,12 +175,45 @@ def resolve(
     )
 
 
+def resolve_over(earlier: Mapping[str, Any], **typed: Any) -> Config:
+    """`resolve`, where what is not typed comes from a stored request or from a file of flags."""
+    given, sweep, method = typed["given"], typed["sweep"], typed["method"]
+    if "flags" in earlier:
+        flags = dict(earlier["flags"])
+        names = {"benchmark": "benchmark", "budget": "budget", "data": "sources", "seeds": "seeds"}
+        request = {own: flags.pop(name) for name, own in names.items() if name in flags}
+        for name in {"sources", "seeds"} & request.keys():
+            request[name] = request[name] if isinstance(request[name], list) else [request[name]]
+        stored_sweep = {n.replace("-", "_"): v for n, v in flags.pop("sweep", {}).items()}
+        typed["given"] = {name: v for name, v in flags.items() if name not in sweep} | given
+    elif earlier:
+        request = {name: earlier[name] for name in ("benchmark", "budget", "seeds")}
+        request["sources"], stored_sweep = earlier.get("sources", []), earlier["sweep"]
+    else:
+        return resolve(**typed)
+    if {"benchmark", "sources"} & typed.keys():
+        request = {name: v for name, v in request.items() if name not in ("benchmark", "sources")}
+    table = settings_of(method)
+    typed["sweep"] = sweep or {n: v for n, v in stored_sweep.items() if n in table.keys() - given}
+    if "settings" not in earlier:
+        return resolve(**request | typed)
+    kept = earlier["settings"]
+    if method != earlier["method"]:  # Its own settings come from its presets, unless shared.
+        fresh = resolve(**request | typed).settings
+        kept = fresh | kept | {n: fresh[n] for n in method_named(method).variant}
+    config = resolve(**request | typed, earlier=kept)
+    typed_code = {method, *(v for v in given.values() if isinstance(v, str))}
+    if untyped := [reference for reference in config.code if reference not in typed_code]:
+        raise InputError(f"that run uses the code {untyped[0]}: if you trust it, give its flag too")
+    return config
+
+
 def changed_settings(method: str, stored: Values, wanted: Values) -> list[str]:
     """How stored settings differ. One that is newer than the store had its default there."""
     return [
         f"{flag(name)} was {old}, not {wanted[name]}"
         for name, setting in settings_of(method, "scenario" in wanted).items()
-        if name not in EXECUTION and (old := stored.get(name, setting.default)) != wanted[name]
+        if not setting.rule.rounding and (old := stored.get(name, setting.default)) != wanted[name]
     ]
 
 
@@ -140,7 +222,16 @@ def dataset_names(preset: Benchmark, values: Values) -> list[str]:
     return list(preset.datasets) if chosen == "all" else [n.strip() for n in chosen.split(",")]
 
 
-def _preset(method: str, benchmark: str | None, sources: Sequence[str]) -> tuple[str, Benchmark]:
+def _presets(method: str, preset: Benchmark, budget: str) -> Values:
+    entry = method_named(method)
+    # Sums are the same in any batches, and fastest in large ones.
+    suggested = {} if entry.needs.optimizer else {"batch_size": _CLOSED_FORM_BATCH}
+    layers = preset.defaults | suggested | entry.suggested | preset.methods.get(method, {})
+    layers |= (SMOKE[entry.family] if budget == "smoke" else {}) | preset.budgets.get(budget, {})
+    return layers | entry.variant
+
+
+def _benchmark(method: str, benchmark: str | None, sources: Sequence[str]) -> tuple[str, Benchmark]:
     family = method_named(method).family
     if sources:
         if benchmark not in (None, OWN_NAME):
@@ -157,7 +248,7 @@ def _preset(method: str, benchmark: str | None, sources: Sequence[str]) -> tuple
 
 def _check_together(values: Values, given: Values, sources: Sequence[str]) -> None:
     """Refuses a setting that another would make void."""
-    if values["model"] and (void := sorted({"network", "width", "dtype"} & set(given))):
+    if values.get("model") and (void := sorted({"network", "width", "dtype"} & set(given))):
         raise InputError(f"{flag(void[0])} is for the bundled networks, not for --model")
     if values.get("scenario", "whole") != "whole" and len(sources) > 1:
         raise InputError("--scenario cuts one source into stages, and --data names several")
@@ -179,10 +270,12 @@ def _settle_order(method: str, values: Values, given: Values) -> None:
         values["task_free"] = True  # A blended stream has no boundary to tell of.
 
 
-def _check_stages(method: str, preset: Benchmark, values: Values) -> None:
+def _check_stages(
+    method: str, preset: Benchmark, values: Values, table: dict[str, Setting]
+) -> None:
     for name in dataset_names(preset, values):
         require("data set of this benchmark", name, preset.datasets)
     for name, value in values.items():
-        staged = is_tunable(method, name) or name in ("inner_steps", "test_steps")
+        staged = is_tunable(method, name) or table[name].rule.staged
         if isinstance(value, list) and not staged:
             raise InputError(f"{flag(name)} cannot vary by stage: give one value")

@@ -45,10 +45,12 @@ class Console:
     def warn(self, text: str) -> None:
         self._err.print(f"warning: {text}", style="yellow")
 
-    def settings(self, config: Config, data: dict[str, Any], devices: str) -> None:
+    def settings(self, config: Config, data: dict[str, Any], devices: Sequence[Any]) -> None:
         seeds = " ".join(map(str, config.seeds))
         self.say(f"{config.method} on {config.benchmark} ({config.preset.summary})")
-        self.say(f"budget {config.budget}, seeds {seeds}, on {devices}")
+        self.say(
+            f"budget {config.budget}, seeds {seeds}, on {len(devices)} x {devices[0].device_kind}"
+        )
         for name, each in data.items():
             sizes = ", ".join(
                 f"{count:,} {split}" for split, count in each["examples"].items() if count
@@ -63,6 +65,19 @@ class Console:
         if config.benchmark in BUILT_IN.values():
             real = "rotated-mnist" if config.family == "stream" else "four-domains"
             self.say(f"These data are generated. Try --benchmark {real}, or --data PATH")
+        if config.needs.boundaries and config.settings["task_free"]:
+            self.warn(
+                f"{config.method} acts where stages begin and end, and a task-free run tells it of "
+                "neither: that part of the method is off"
+            )
+        if (
+            config.budget in config.preset.budgets.keys() - {"smoke"}
+            and devices[0].platform == "cpu"
+        ):
+            self.warn(
+                f"--budget {config.budget} is meant for an accelerator, and JAX finds only a CPU: "
+                "install cljax's cuda or tpu extra"
+            )
 
     def sweep(self, sweep: dict[str, Any]) -> None:
         regression = "validation_score" in sweep
@@ -89,7 +104,7 @@ class Console:
         if any(record.stages[-1].get("mixture_full") for record in records):
             self.warn(f"stage {at.stage} wanted a component, but all are open: raise --components")
         if at.tests and not self._err.is_terminal:  # A log gets lines in place of a bar.
-            name, mean = at.measures[0], np.mean([record.scores[-1] for record in records])
+            name, mean = at.measures[0], np.mean([record.latest() for record in records])
             shown = f"{mean:.1%}" if name == "accuracy" else f"{mean:.4g}"
             left = "" if task.time_remaining is None else f", {task.time_remaining:.0f} s left"
             self._err.print(

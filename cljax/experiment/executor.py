@@ -2,19 +2,19 @@
 
 import collections
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from cljax.buffers import Buffer
-from cljax.engine import programs
+from cljax.checks import RunFailed
 from cljax.engine.devices import Layout
+from cljax.engine.divergence import Watch
 from cljax.engine.history import Record, Run
 from cljax.engine.loop import Group, Observer
-from cljax.engine.scalars import steps_before
 from cljax.experiment import hosts
 from cljax.experiment.console import Console
-from cljax.experiment.request import RunFailed
 from cljax.experiment.store.checkpoints import Arrays, Checkpoints, filled
 from cljax.experiment.store.logs import Logs
+from cljax.types import State
 
 _CALL_SECONDS = 0.5
 """How long one call to the device should take: signals and the progress bar wait that long."""
@@ -48,8 +48,6 @@ class Executor:
         runs: dict[str, Run],
         layout: Layout,
         *,
-        hooks: bool,
-        every_stage: bool = True,
         may_diverge: bool = False,
     ) -> dict[str, Record]:
         """Finishes runs, given by name, that share their data and their shapes.
@@ -72,15 +70,13 @@ class Executor:
         if not groups:
             return records
         inputs = layout.share(stream.inputs())
-        left = [_steps_left(runs[g[0]], records[g[0]], every_stage) for g in groups]
+        left = [_steps_left(runs[g[0]], records[g[0]]) for g in groups]
         with self.console.progress(sum(left)):
             for names in groups:
                 before = layout.compile_seconds
                 members = [runs[name] for name in names]
                 observer = self._observer({name: (runs[name], records[name]) for name in names})
-                group = Group(
-                    members, layout, inputs, hooks=hooks, every_stage=every_stage, observer=observer
-                )
+                group = Group(members, layout, inputs, observer=observer)
                 self.seconds["compile"] += layout.compile_seconds - before
                 if any(records[names[0]].position):
                     self._restore(group, {name: records[name] for name in names}, arrays)
@@ -93,7 +89,7 @@ class Executor:
         pace = {"train": 1, "test": 1}
         stages, layout = len(group.runs[0].stream.stages), group.layout
         saved = mark = time.perf_counter()
-        compiled = layout.compile_seconds
+        compiled, watch = layout.compile_seconds, Watch(group)
         for kind, steps in group.advance(pace.__getitem__):
             now, compiling = time.perf_counter(), layout.compile_seconds - compiled
             spent = now - mark - compiling
@@ -106,7 +102,11 @@ class Executor:
             at, failures = group.records[0], [r.failure for r in group.records if r.failure]
             if failures and not may_diverge:
                 self._on_checkpoints(Checkpoints.wait)
-                raise RunFailed(f"{failures[0]}: try a lower --learning-rate")
+                index = next(i for i, record in enumerate(group.records) if record.failure)
+                raise RunFailed(
+                    f"{watch.explain(index)}: if the loss grew first, lower --learning-rate; "
+                    "JAX_DEBUG_NANS=1 shows the line"
+                )
             lost = len(failures) == len(names)
             self.console.advance(names, kind, steps, at.stage, stages)
             if kind == "stage":
@@ -114,7 +114,7 @@ class Executor:
                     self._note_memorisation(group)
                 self.console.stage_done(names, group.records, stages)
             if stop or lost or kind == "stage" or unsaved >= self.checkpoint_seconds:
-                self._save(group, names)
+                self._save(names, group.records, watch.look())
                 saved = time.perf_counter()
             self._on_checkpoints(Checkpoints.wait if stop else Checkpoints.check)
             if stop:
@@ -131,7 +131,7 @@ class Executor:
 
         def rewind() -> None:
             for name, (run, record) in runs.items():
-                logs.rewind(name, steps_before(run, record.stage) + record.step, len(record.tests))
+                logs.rewind(name, run.steps_taken(record), len(record.tests) + len(record.checks))
 
         hosts.on_first(rewind)
         return lambda index, rows: hosts.on_first(lambda: logs.write(names[index], rows))
@@ -144,16 +144,14 @@ class Executor:
             return
         if stream.numbering.datasets[0].x.dtype != "uint8":
             return  # The memory may hold standardised inputs, which `predict` would scale again.
-        before, context = group.layout.compile_seconds, group.context(-1)
-        values = group.layout.call(programs.memorisation, group.inputs, group.state, context)
+        before = group.layout.compile_seconds
+        for record, value in zip(group.records, group.memorisation(), strict=True):
+            record.stages[-1]["memorisation"] = value
         self.seconds["compile"] += group.layout.compile_seconds - before
-        for record, value in zip(group.records, group.to_host(values), strict=True):
-            record.stages[-1]["memorisation"] = float(value)
 
-    def _save(self, group: Group, names: Iterable[str]) -> None:
+    def _save(self, names: list[str], records: list[Record], states: list[State]) -> None:
         if self.checkpoints is not None:
-            both = zip(group.records, group.to_host(group.state), strict=True)
-            runs = dict(zip(names, both, strict=True))
+            runs = dict(zip(names, zip(records, states, strict=True), strict=True))
             total = self.earlier_seconds + time.perf_counter() - self._started
             self._on_checkpoints(lambda saver: saver.save(runs, self.seconds | {"total": total}))
 
@@ -188,8 +186,9 @@ class Executor:
         group.restore(list(records.values()), hosts.from_first(states))
 
 
-def _steps_left(run: Run, record: Record, every_stage: bool) -> int:
-    stages = run.stream.stages
-    rows = (len(stages) + 1 if every_stage else 1) - len(record.tests)
-    training = sum(stage.steps for stage in stages[record.stage :]) - record.step
-    return training + rows * sum(test.steps for test in run.stream.tests)
+def _steps_left(run: Run, record: Record) -> int:
+    stream = run.stream
+    rows = (len(stream.stages) + 1 if run.every_stage else 1) - len(record.tests)
+    rows += stream.starts[-1] // run.test_every - len(record.checks) if run.test_every else 0
+    training = stream.starts[-1] - run.steps_taken(record)
+    return training + rows * sum(test.steps for test in stream.tests)

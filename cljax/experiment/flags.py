@@ -3,7 +3,18 @@
 from typing import Any
 
 from cljax import checks, plugins
-from cljax.checks import TEXT, Count, Fraction, Natural, Positive, Rule, Setting, one_of
+from cljax.checks import (
+    TEXT,
+    Count,
+    Fraction,
+    Natural,
+    Positive,
+    Rule,
+    Setting,
+    Speed,
+    Weight,
+    one_of,
+)
 
 
 def _setting(annotation: Any, default: Any, text: str) -> Setting:
@@ -22,6 +33,15 @@ _OWN_MODEL = Rule(str, "package.module:factory", lambda v: not v or plugins.is_r
 _RATE = "The optimiser's step size."
 _WIDTH = "The network's hidden units, or its first layer's channels."
 _SHARED = {
+    "schedule": _setting(
+        one_of("constant", "cosine", "step"),
+        "constant",
+        "How the rate falls within each stage: not at all, along a cosine to 0, or to a tenth "
+        "after 70% of the stage and again after 90%.",
+    ),
+    "momentum": _setting(Fraction, 0.0, "The momentum of --optimizer sgd."),
+    "weight_decay": _setting(Weight, 0.0, "Add this multiple of the weights to each gradient."),
+    "clip": _setting(Weight, 0.0, "Scale a longer gradient down to this norm; 0 means never."),
     "model": _setting(_OWN_MODEL, "", "Your own network, as package.module:factory."),
     "loss": _setting(_ERRORS, "auto", "What training descends."),
     "score": _setting(_ERRORS, "auto", "What a regression is judged by."),
@@ -31,8 +51,9 @@ _SHARED = {
         Fraction, 0.0, "The decay of a weight average that predicts; 0 means the latest weights."
     ),
     "task_free": _setting(bool, False, "Do not tell the method where stages begin and end."),
-    "online": _setting(bool, False, "Also predict each step's data before training on it."),
-    "on_host": _setting(bool, False, "Stream the inputs from the host, even if they would fit."),
+    "online": _setting(bool, False, "Also predict each example just before first training on it."),
+    "test_every": _setting(Natural, 0, "Also test after every so many steps; 0 means never."),
+    "on_host": _setting(Speed, False, "Stream the inputs from the host, even if they would fit."),
     "test_split": _setting(one_of("test", "val"), "test", "The split to report accuracy on."),
 }
 GENERAL = {
@@ -92,5 +113,8 @@ OWN_DATA = {
     "decimal": _setting(one_of("auto", "point", "comma"), "auto", "A table's decimal mark."),
 }
 """The settings that only a run with --data has."""
-EXECUTION = ("chunk_size", "remat", "vectorize", "on_host")
-"""Settings that change how a result is computed but only its rounding. A resumed run may differ."""
+TRAINING = (
+    "network", "width", "model", "dtype", "augment", "loss", "optimizer", "learning_rate",
+    "schedule", "momentum", "weight_decay", "clip", "average_decay", "epochs",
+)  # fmt: skip
+"""The settings that a method with no optimiser lacks."""

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from cljax.checks import InputError
-from cljax.experiment.request import Options, RunFailed
+from cljax.checks import InputError, RunFailed
+from cljax.experiment.config import Options
 from cljax.types import Tree
 
 

@@ -10,7 +10,8 @@ import numpy as np
 from cljax.data import Dataset, Stream
 from cljax.data.catalogue.named import FEW_SHOT
 from cljax.experiment.config import Config
-from cljax.types import Array, Batch, Key, Learner, Prediction, State, Tree, map_batches, no_hook
+from cljax.methods.wrappers import lifted
+from cljax.types import Array, Batch, Key, Learner, Prediction, State, Tree, map_batches
 
 Scaling = tuple[tuple[float, ...], tuple[float, ...]]
 """Means and standard deviations: one for each feature, or one for all."""
@@ -69,11 +70,6 @@ def standardised(learner: Learner, inputs: Scaling | None, targets: Scaling | No
     def scaled(data: Tree) -> Tree:
         return map_batches(lambda b: replace(b, x=_into(inputs, b.x), y=_into(targets, b.y)), data)
 
-    def lifted(update: Any) -> Any:
-        if update is no_hook:
-            return update
-        return lambda key, state, data: update(key, state, scaled(data))
-
     def predict(key: Key, state: State, x: Array, *, support: Batch | None = None) -> Prediction:
         found = learner.predict(key, state, _into(inputs, x), support=scaled(support))
         if targets is None:
@@ -81,12 +77,8 @@ def standardised(learner: Learner, inputs: Scaling | None, targets: Scaling | No
         mean, deviation = np.array(targets, np.float32)[:, None, None]
         return replace(found, outputs=found.outputs * deviation + mean)
 
-    updates = {
-        name: lifted(getattr(learner, name)) for name in ("step", "begin_stage", "end_stage")
-    }
-    return replace(
-        learner, init=lambda key, data: learner.init(key, scaled(data)), predict=predict, **updates
-    )
+    wrapped = lifted(learner, view=lambda state, data: scaled(data))
+    return replace(wrapped, init=lambda key, data: learner.init(key, scaled(data)), predict=predict)
 
 
 def _into(scaling: Scaling | None, values: Array) -> Array:

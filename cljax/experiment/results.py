@@ -10,11 +10,12 @@ import jax
 import numpy as np
 
 import cljax
-from cljax import metrics
+from cljax import frozen, metrics
 from cljax.data import Stream
 from cljax.engine.evaluation import RISK_EDGES
 from cljax.engine.history import Record
-from cljax.experiment.build_learner import score_of
+from cljax.engine.sizes import state_shapes
+from cljax.experiment.build_learner import run_of, score_of
 from cljax.experiment.config import Config
 from cljax.experiment.problem import Problem
 from cljax.types import Score
@@ -65,7 +66,21 @@ def metrics_of(record: Record, stream: Stream, score: Score | None = None) -> di
     sign = -1 if score and not score.higher_is_better else 1
     accuracy[-len(record.tests) :] = sign * record.scores
     sizes = np.array([test["count"] for test in record.tests[-1]])
-    found = {n: float(v) for n, v in _final_metrics(accuracy, stream.trained, sizes).items()}
+    with jax.debug_nans(False):  # A metric that is undefined is NaN on purpose.
+        found = {n: float(v) for n, v in _final_metrics(accuracy, stream.trained, sizes).items()}
+    seen = np.cumsum(stream.trained, axis=0) > 0
+    found["average_incremental_accuracy"] = float(
+        np.mean((accuracy[1:] * seen) @ sizes / (seen @ sizes))
+    )
+    if record.checks:
+        found["anytime_accuracy"] = sign * float(np.mean([c["overall"] for c in record.checks]))
+    last = record.tests[-1]
+    if all("correct_in_task" in test for test in last) and not all(
+        t.own.all() for t in stream.tests if t.own is not None
+    ):
+        found["task_incremental_accuracy"] = float(
+            np.mean([t["correct_in_task"] / t["count"] for t in last])
+        )
     if stream.trained.any(0).all():
         del found["target_accuracy"]
     if record.online is not None:
@@ -76,7 +91,7 @@ def metrics_of(record: Record, stream: Stream, score: Score | None = None) -> di
             for name, value in found.items()
         }
     for name in record.measures[1:]:
-        found[name] = float(record.matrix(name)[-1].mean())
+        found[name] = float(record.latest(name).mean())
     if "memorisation" in record.stages[-1]:
         found["memorisation"] = record.stages[-1]["memorisation"]
     return found
@@ -91,6 +106,8 @@ def tables_of(record: Record, stream: Stream) -> dict[str, Any]:
             name: [[test.get("intervals", {}).get(name) for test in row] for row in record.tests]
             for name in record.measures
         }
+    if record.checks:
+        found["checks"] = record.checks
     if "components" in record.stages[-1]:
         found["components"] = record.stages[-1]["components"]
         found["component_weights"] = [[w / test["count"] for w in test["weights"]] for test in last]
@@ -120,6 +137,10 @@ def results_of(config: Config, stream: Stream, records: Sequence[Record]) -> dic
         "metrics": {name: summary([seed[name] for seed in by_seed]) for name in by_seed[0]},
         "stages": [record.stages for record in records],
     }
+    if origins := frozen.origins(state_shapes(run_of(config, stream, 0), 0)):
+        results["frozen"] = [
+            {n: getattr(o, n) for n in ("name", "revision", "sha256")} for o in origins
+        ]
     if score:
         direction = "higher" if score.higher_is_better else "lower"
         results |= {"score_name": score.name, "score_direction": direction}

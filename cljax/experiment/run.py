@@ -1,36 +1,41 @@
-"""`cljax.train` once its request is parsed: the folder, the signals, the study and the files."""
+"""An experiment from start to end: its folder, the sweep if there is one, the seeds, the files."""
 
 import contextlib
-import json
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from cljax import plugins
+from cljax.checks import InputError, RunFailed
+from cljax.data import Dataset, Stream
 from cljax.data.limits import cache_folder
-from cljax.experiment import build_data, hosts, results, study
-from cljax.experiment.config import Config
+from cljax.engine.devices import layout_of
+from cljax.engine.history import Record, Run
+from cljax.experiment import build_data, build_learner, hosts, results
+from cljax.experiment.config import Config, Options
 from cljax.experiment.console import Console
 from cljax.experiment.executor import Executor
-from cljax.experiment.request import Options
-from cljax.experiment.store import disk, folder
-from cljax.experiment.store.checkpoints import Checkpoints
+from cljax.experiment.store import checkpoints, disk, folder
 from cljax.experiment.store.logs import Callback, Logs
 
 
 def train(config: Config, options: Options, callback: Callback | None = None) -> None:
     started = time.perf_counter()
     hosts.join(options)
+    # Only the first host has the folder, from which a resumed run takes its settings.
+    config = Config(**hosts.on_first(lambda: asdict(config)))
     cache_compilations()
     console = Console(quiet=not hosts.is_first())
     datasets = build_data.datasets_of(config, options.data_dir)
     config = build_data.fitted(config, datasets)
-    streams = study.streams_of(config, datasets)
+    streams = streams_of(config, datasets)
     callback = plugins.imported_function(options.callback) if options.callback else callback
     stream = streams[config.seeds[0]]
     data, path = results.data_of(stream), folder.choose(config, options)
@@ -39,7 +44,7 @@ def train(config: Config, options: Options, callback: Callback | None = None) ->
 
         def open_folder() -> bool:
             stack.enter_context(folder.locked(path))
-            folder.claim(path, config, data, options.resume)
+            folder.claim(path, config, data, options.resume, console.warn)
             folder.note_splits(path, datasets)
             stack.callback(logs.close)
             return _is_finished(path)
@@ -47,27 +52,71 @@ def train(config: Config, options: Options, callback: Callback | None = None) ->
         if hosts.on_first(open_folder):
             console.say(f"{path} holds the finished run, so there is nothing to do")
             return
-        devices = jax.devices()[: options.devices or None]
-        console.settings(config, data, f"{len(devices)} x {devices[0].device_kind}")
+        console.settings(config, data, jax.devices()[: options.devices or None])
         executor = Executor(
             console,
-            Checkpoints(path / "checkpoints", console.warn),
+            checkpoints.Checkpoints(path / "checkpoints", console.warn),
             logs=logs,
             checkpoint_seconds=options.checkpoint_seconds,
             should_stop=stack.enter_context(_stop_requests()),
         )
         extra = {}
         if config.sweep:
-            extra["sweep"] = study.sweep(config, datasets, executor, options)
+            extra["sweep"] = sweep(config, datasets, executor, options)
             config = config.with_settings(extra["sweep"]["winner"])
             console.sweep(extra["sweep"])
-        records = study.run_seeds(config, streams, executor, options)
+        records = run_seeds(config, streams, executor, options)
         total = executor.earlier_seconds + time.perf_counter() - started
         found = results.results_of(config, stream, records) | extra
         found["seconds"] = executor.seconds | {"total": total}
         hosts.on_first(lambda: _write(path, found))
         console.closing(found)
         console.say(f"wrote results.json and accuracy.png in {path}")
+
+
+def streams_of(config: Config, datasets: Sequence[Dataset]) -> dict[int, Stream]:
+    datasets = build_data.validating(config, datasets)
+    streams = {seed: build_data.stream_of(config, datasets, seed) for seed in config.seeds}
+    build_learner.run_of(config, streams[config.seeds[0]], 0).learner(0)  # Bad settings show here.
+    return streams
+
+
+def run_seeds(
+    config: Config,
+    streams: Mapping[int, Stream],
+    executor: Executor,
+    options: Options,
+    *,
+    every_stage: bool = True,
+    may_diverge: bool = False,
+) -> list[Record]:
+    jobs = {f"seed-{seed}": (config, stream, seed) for seed, stream in streams.items()}
+    return [record for _, record in _finish(jobs, executor, options, every_stage, may_diverge)]
+
+
+def sweep(
+    config: Config, datasets: Sequence[Dataset], executor: Executor, options: Options
+) -> dict[str, Any]:
+    """Scores each candidate by its final validation score on the domains it trained on."""
+    config, candidates = config.with_settings({"test_split": "val"}), config.candidates()
+    streams = streams_of(config, datasets)
+    jobs = {
+        f"sweep-{index}-seed-{seed}": (config.with_settings(values), stream, seed)
+        for index, values in enumerate(candidates)
+        for seed, stream in streams.items()
+    }
+    done = _finish(jobs, executor, options, every_stage=False, may_diverge=True)
+    scores = [
+        np.nan if record.failure else record.latest()[run.stream.trained.any(0)].mean()
+        for run, record in done
+    ]
+    table, score = np.reshape(scores, (len(candidates), len(streams))), done[0][0].score
+    if np.isnan(table.mean(1)).all():
+        raise RunFailed("every swept setting diverged: sweep lower rates")
+    sign = -1 if score and not score.higher_is_better else 1
+    winner = candidates[np.nanargmax(sign * table.mean(1))]
+    name = "validation_score" if score else "validation_accuracy"
+    return {"candidates": candidates, name: table.tolist(), "winner": winner}
 
 
 def cache_compilations() -> None:
@@ -80,11 +129,32 @@ def cache_compilations() -> None:
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
+def _finish(
+    jobs: Mapping[str, tuple[Config, Stream, int]],
+    executor: Executor,
+    options: Options,
+    every_stage: bool,
+    may_diverge: bool,
+) -> list[tuple[Run, Record]]:
+    episodic = next(iter(jobs.values()))[1].episodic
+    layout = layout_of(episodic, len(jobs), options.devices, options.runs_per_device)
+    runs = {
+        name: build_learner.run_of(*job, layout.episode_devices, every_stage=every_stage)
+        for name, job in jobs.items()
+    }
+    records = executor.finish(runs, layout, may_diverge=may_diverge)
+    return [(runs[name], records[name]) for name in jobs]
+
+
 def _is_finished(path: Path) -> bool:
+    """If the results or a last checkpoint are damaged, what is left can make them again."""
     try:
-        return "metrics" in json.loads((path / "results.json").read_text("utf-8-sig"))
-    except (OSError, ValueError, TypeError):  # The checkpoints can make it again.
+        found = folder.read_results(path)
+        for seed in found["seeds"]:
+            checkpoints.final(path / "checkpoints" / f"seed-{seed}", len(found["stage_domains"]))
+    except InputError:
         return False
+    return True
 
 
 def _write(path: Path, found: dict[str, Any]) -> None:

@@ -85,7 +85,10 @@ class _Own(Method):
                 kind = float if argument.annotation in (float, "float") else type(argument.default)
                 rule = checks.rule_of(argument.annotation) or _PLAIN_RULES.get(kind)
                 if rule and argument.default is not None:
-                    rule = replace(rule, exact=True)  # A user's code may branch on a float.
+                    # A user's code may branch on a float. A setting that has the name of one
+                    # of MAML's may vary as that does.
+                    like = METHODS["maml"].settings.get(name, Setting(rule, None, "")).rule
+                    rule = replace(rule, exact=True, staged=like.staged, rounding=like.rounding)
                     found[name] = Setting(rule, argument.default, helps.get(name, ""))
         return found
 

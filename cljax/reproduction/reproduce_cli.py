@@ -7,8 +7,8 @@ from pathlib import Path
 
 from cljax.checks import InputError, require
 from cljax.experiment.cli import Parser, exit_status
+from cljax.experiment.config import Options
 from cljax.experiment.presets import BUDGETS
-from cljax.experiment.request import Options
 from cljax.experiment.store import disk
 from cljax.reproduction import entries
 from cljax.reproduction.jobs import Job

@@ -12,12 +12,13 @@ import jax
 
 from cljax.checks import InputError
 from cljax.data import Stream
+from cljax.engine.devices import layout_of
 from cljax.engine.history import Record
-from cljax.experiment import build_data, results, study
+from cljax.experiment import build_data, results, run
+from cljax.experiment.config import Options
 from cljax.experiment.console import Console
 from cljax.experiment.executor import Executor
 from cljax.experiment.presets import Values
-from cljax.experiment.request import Options
 from cljax.experiment.store.checkpoints import Checkpoints
 from cljax.methods.registry import METHODS
 from cljax.reproduction import entries
@@ -30,7 +31,7 @@ def complete(folder: Path, job: Job, budget: str, options: Options) -> None:
     fixed = METHODS[job.method].variant
     config = job.config(budget).with_settings({n: v for n, v in chosen.items() if n not in fixed})
     episodic = config.family == "episodic"
-    width = build_data.layout_of(config.family, job.seeds).width
+    width = layout_of(episodic, job.seeds).width
     with _held(folder, job, budget, options) as entry:
         if job.tuned_as:
             entry["chosen"] = {name: config.settings[name] for name in chosen}
@@ -40,8 +41,8 @@ def complete(folder: Path, job: Job, budget: str, options: Options) -> None:
             console = Console(quiet=not long)
             saver = Checkpoints(folder / "checkpoints" / job.name, console.warn) if long else None
             datasets = build_data.datasets_of(config, options.data_dir)
-            streams = study.streams_of(replace(config, seeds=seeds), datasets)
-            records = study.run_seeds(
+            streams = run.streams_of(replace(config, seeds=seeds), datasets)
+            records = run.run_seeds(
                 config,
                 streams,
                 Executor(console, saver),
@@ -64,9 +65,7 @@ def tuned(folder: Path, job: Job, budget: str, options: Options) -> Values:
         with _held(folder, job, budget, options) as entry:
             if "sweep" not in entry:
                 datasets = build_data.datasets_of(config, options.data_dir)
-                entry["sweep"] = study.sweep(
-                    config, datasets, Executor(Console(quiet=True)), options
-                )
+                entry["sweep"] = run.sweep(config, datasets, Executor(Console(quiet=True)), options)
                 entries.write(folder, job, entry)
     return entry["sweep"]["winner"]
 

@@ -11,19 +11,19 @@ import numpy as np
 import numpy.typing as npt
 import scipy.special
 
-from cljax import data, plugins
+from cljax import data, frozen, plugins
 from cljax.checks import InputError
 from cljax.data import Dataset, arrays, sources
 from cljax.data.catalogue import named
 from cljax.engine import api
 from cljax.experiment import build_data, build_learner
-from cljax.experiment.config import Config, resolve, settings_of
+from cljax.experiment.config import CODE, Config, resolve, settings_of
 from cljax.experiment.problem import Problem
 from cljax.experiment.store import checkpoints, folder
-from cljax.types import Batch, Episode, Learner, Prediction, State
+from cljax.types import Batch, Episode, Learner, Prediction, Stage, State
 
-_CODE = ("model", "optimizer", "loss", "score")
 _BATCH = 500
+_FINAL = Stage(index=0, start=0, steps=1, step=0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,7 +122,7 @@ class Trained:
         source = sources.conformed(source, problem.shape, problem.dtype, problem.columns, classes)
         source = replace(source, x=self._inputs(source.x))
         stream = build_data.stream_of(config, build_data.validating(config, [source]), seed)
-        learner = build_learner.recipe_of(config, problem, -1)()
+        learner = build_learner.recipe_of(config, problem, -1)(_FINAL)
         kept = jax.eval_shape(learner.init, jax.random.key(0), _example(config, problem))
         if jax.tree.map(np.shape, kept) != jax.tree.map(np.shape, self.state):
             raise InputError(f"changing {', '.join(settings)} changes the shape of the run's state")
@@ -154,7 +154,7 @@ def load_run(
     """
     path = Path(path).expanduser().resolve()
     found = folder.read_results(path)
-    references = [found["method"], *(found["config"].get(name, "") for name in _CODE)]
+    references = [found["method"], *(found["config"].get(name, "") for name in CODE)]
     if (code := list(filter(plugins.is_reference, references))) and not allow_import:
         raise InputError(f"{path} needs {', '.join(code)}: if you trust it, pass allow_import=True")
     seed = found["seeds"][0] if seed is None else seed
@@ -173,10 +173,10 @@ def load_run(
         problem = Problem.of(
             config, build_data.stream_of(config, build_data.datasets_of(config, None), 0)
         )
-    learner = build_learner.recipe_of(config, problem, -1)()
+    learner = build_learner.recipe_of(config, problem, -1)(_FINAL)
     template = jax.eval_shape(learner.init, jax.random.key(0), _example(config, problem))
     stored = checkpoints.final(path / "checkpoints" / f"seed-{seed}", len(found["stage_domains"]))
-    state = jax.device_put(checkpoints.filled(template, stored))
+    state = jax.device_put(frozen.restored(checkpoints.filled(frozen.stripped(template), stored)))
     return Trained(
         learner=learner,
         state=state,

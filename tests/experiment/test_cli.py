@@ -128,9 +128,10 @@ def test_joint_is_one_stage_and_its_undefined_metrics_are_null(tmp_path):
     assert len(found["stage_domains"]) == 1 and found["metrics"]["forgetting"]["mean"] is None
 
 
-def test_a_blended_stream_tells_of_no_boundary(tmp_path):
+def test_a_blended_stream_tells_of_no_boundary_and_warns_that_the_method_is_off(tmp_path, capsys):
     assert train(tmp_path, "--method", "si", "--order", "blended", *QUICK) == 0
     assert not saved(tmp_path)[1]["extras.importance.head.kernel"].any()
+    assert "warning: si acts where stages begin and end" in capsys.readouterr().err
 
 
 def test_divergence_stops_the_run_and_names_the_step(tmp_path, capsys):

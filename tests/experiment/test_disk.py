@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from cljax.experiment.request import RunFailed
+from cljax.checks import RunFailed
 from cljax.experiment.store import disk
 
 

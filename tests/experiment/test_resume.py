@@ -1,5 +1,4 @@
 import errno
-import shutil
 import signal
 import socket
 import time
@@ -195,7 +194,7 @@ def edit_record(newest, old='"step": ', new='"step": 1'):
         flip_a_byte,
         edit_record,
         lambda newest: (newest / "record.json").write_text(""),
-        lambda newest: shutil.rmtree(newest / "state"),
+        lambda newest: (newest / "state.npz").unlink(),
     ],
 )
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, unbroken, capsys, damage):
@@ -210,7 +209,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, unbroken, c
 
 def test_a_newer_format_is_refused_and_kept(tmp_path, capsys):
     assert stopped(tmp_path, *ER) == 1
-    edit_record(max((tmp_path / "checkpoints/seed-0").iterdir()), '"format": 1', '"format": 99')
+    edit_record(max((tmp_path / "checkpoints/seed-0").iterdir()), '"format": 2', '"format": 99')
     before = contents(tmp_path)
     assert train(tmp_path, *ER, "--resume") == 2
     assert "upgrade cljax" in capsys.readouterr().err and contents(tmp_path) == before

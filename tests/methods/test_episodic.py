@@ -13,6 +13,7 @@ import cljax
 from cljax import data, trees
 from cljax.engine import programs
 from cljax.engine.devices import Layout
+from cljax.engine.evaluation import Judge
 from cljax.engine.loop import Group
 from cljax.experiment import build_data, build_learner
 from cljax.experiment import config as configs
@@ -144,24 +145,20 @@ def test_a_full_mixture_says_so_and_carries_on():
 
 def test_predictions_cannot_depend_on_query_labels():
     learner = cljax.vcbml(LINEAR, optax.sgd(0.1), components=3)
-    state, recipe = two_open(learner), jax.tree_util.Partial(lambda: learner)
+    state, recipe = two_open(learner), jax.tree_util.Partial(lambda stage: learner)
     zero = jnp.int32(0)
-    context = programs.Context(
-        recipe=recipe,
-        views=None,
-        seed=zero,
-        index=zero,
-        start=zero,
-        episode_devices=1,
-        score=None,
-        online=False,
+    stage, judge = (
+        cljax.Stage(index=0, start=0, steps=1, step=0),
+        Judge(allowed=np.ones((1, 3), bool)),
     )
+    context = programs.Context(recipe=recipe, views=None, seed=zero, stage=stage, judge=judge)
+    shared, places = programs.Shared(inputs=A.x, count=2), np.array([[0, 0], [0, 1]])
     plans = data.episode_stream([A], episodes=1, **SIZES).tests[0].plan(0, 2)
     test = jax.jit(programs.test)
     found = []
     for shift in range(3):
         relabelled = replace(plans, query=replace(plans.query, y=(plans.query.y + shift) % 3))
-        found.append(test((A.x, 2), state, context, relabelled, np.ones(3, bool)))
+        found.append(test(shared, state, context, relabelled, places))
     chex.assert_trees_all_equal(*(sums["weights"] for sums in found))
     # If each guess stays put, it is right under exactly one of the three labellings.
     np.testing.assert_array_equal(sum(sums["correct"] for sums in found), found[0]["count"])
@@ -196,7 +193,7 @@ def test_the_paper_budget_takes_an_adam_step_on_real_data(data_dir):
     stream = build_data.stream_of(config, build_data.datasets_of(config, data_dir), 0)
     layout, run = Layout(), build_learner.run_of(config, stream, 0)
     inputs = layout.share(stream.inputs())
-    group = Group([run], layout, inputs, hooks=False, every_stage=False)
+    group = Group([replace(run, hooks=False, every_stage=False)], layout, inputs)
     before = group.to_host(group.state)[0].params.mean["head"]["kernel"]
     next(work for work in group.advance(lambda kind: 1) if work[0] == "train")
     moved = np.abs(group.to_host(group.state)[0].params.mean["head"]["kernel"] - before)

@@ -1,33 +1,44 @@
-"""Checkpoints of single runs, through Orbax.
+"""Checkpoints of single runs.
 
-`<folder>/<run>/<number>/` holds `state/`, the state's arrays by their paths in the tree, and
-`record.json`: the format, the run's record and a checksum of both. A checkpoint gets its name
-only once it is whole, and the one before it is kept.
+`<folder>/<run>/<number>/` holds `state.npz`, the state's arrays by their paths in the tree, and
+`record.json`: the format, the run's position and a checksum of both. The run's findings only grow,
+so they are appended to `<folder>/<run>.jsonl`, and a checkpoint says how much of that is its own.
+A checkpoint gets its name only once it is whole, and the one before it is kept.
 """
 
 import hashlib
 import json
 import logging
+import os
 import shutil
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import asdict
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from cljax.checks import InputError
+from cljax.checks import InputError, RunFailed
 from cljax.engine.history import Record
-from cljax.experiment.request import RunFailed
 from cljax.experiment.store import disk
 from cljax.types import State
 
-FORMAT = 1
+FORMAT = 2
 _KEPT = 2
+_GROWING = ("stages", "tests", "checks")
 
 Arrays = dict[str, np.ndarray]
+
+
+@dataclass
+class _Journal:
+    """How much of a run's findings its file holds: bytes, their hash, and entries of each kind."""
+
+    size: int = 0
+    digest: Any = field(default_factory=hashlib.sha256)
+    entries: dict[str, int] = field(default_factory=lambda: dict.fromkeys(_GROWING, 0))
 
 
 class Checkpoints:
@@ -37,24 +48,20 @@ class Checkpoints:
         self._folder, self._warn = folder, warn
         self._thread = ThreadPoolExecutor(1)
         self._pending: Future[None] | None = None
+        self._journals: dict[str, _Journal] = {}
 
     def save(self, runs: dict[str, tuple[Record, State]], seconds: dict[str, float]) -> None:
         """Starts saving host copies of some runs, by name."""
         self.wait()
-        snapshots = [
-            (
-                self._folder / name,
-                {"record": asdict(record), "seconds": dict(seconds)},
-                _flat(state),
-            )
-            for name, (record, state) in runs.items()
-        ]
+        copies = [(name, record.copy(), _flat(state)) for name, (record, state) in runs.items()]
 
-        def write_all() -> None:
-            for snapshot in snapshots:
-                _write(*snapshot)
+        def write_all(seconds: dict[str, float]) -> None:
+            for name, record, arrays in copies:
+                journal = self._journals.setdefault(name, _Journal())
+                notes = _append(self._folder / name, journal, record) | {"seconds": seconds}
+                _write(self._folder / name, notes, arrays)
 
-        self._pending = self._thread.submit(write_all)
+        self._pending = self._thread.submit(write_all, dict(seconds))
 
     def check(self) -> None:
         """Raises if a save has failed."""
@@ -74,10 +81,12 @@ class Checkpoints:
         """The contents of a run's newest sound checkpoint. Damaged ones are set aside."""
         for path in reversed(_numbered(self._folder / name)):
             try:
-                return _read(path)
+                notes, arrays = _read(path)
+                self._journals[name] = _add_findings(path.parent, notes)
+                return notes, arrays
             except (InputError, MemoryError):
                 raise
-            except Exception as error:  # Orbax and TensorStore report damage in many ways.
+            except Exception as error:  # Damage shows in many ways.
                 self._warn(f"{path} is damaged ({str(error)[:80]}); going back to what came before")
                 aside = path.with_name(f"{path.name}.damaged")
                 shutil.rmtree(aside, ignore_errors=True)
@@ -87,14 +96,16 @@ class Checkpoints:
 
 def final(folder: Path, stages: int) -> Arrays:
     """The arrays of a finished run's last checkpoint. Nothing on the disk is changed."""
+    remedy = f"python -m cljax.train --resume --out {folder.parent.parent} trains that part again"
     try:
         notes, arrays = _read(_numbered(folder)[-1])
     except (InputError, MemoryError):
         raise
     except Exception as error:
-        raise InputError(f"{folder} has no sound last checkpoint ({str(error)[:80]})") from error
+        cause = str(error)[:80]
+        raise InputError(f"{folder} has no sound last checkpoint ({cause}): {remedy}") from error
     if notes["record"]["stage"] < stages:
-        raise InputError(f"the last checkpoint in {folder} is from before the run's end")
+        raise InputError(f"the last checkpoint in {folder} is from before the run's end: {remedy}")
     return arrays
 
 
@@ -103,6 +114,12 @@ def filled(template: State, arrays: Arrays) -> State:
 
     def stored(path: Any, leaf: np.ndarray) -> np.ndarray:
         found = arrays.get(_name(path)) if leaf.size else np.zeros(leaf.shape, leaf.dtype)
+        if found is not None and found.dtype == np.dtype((np.void, leaf.dtype.itemsize)):
+            found = found.view(leaf.dtype)  # NumPy's format has no name for bfloat16.
+        if found is not None and (found.dtype.name, leaf.dtype.name) == ("bfloat16", "float32"):
+            found = found.astype(
+                leaf.dtype
+            )  # Format 1 kept sums and averages in the weights' type.
         if found is None or (found.shape, found.dtype) != (leaf.shape, leaf.dtype):
             raise InputError(f"the checkpoint's {_name(path)} does not fit this run: change --out")
         return found
@@ -115,8 +132,7 @@ def _name(path: Any) -> str:
 
 
 def _flat(state: State) -> Arrays:
-    leaves = jax.tree_util.tree_leaves_with_path(state)
-    return {_name(path): leaf for path, leaf in leaves if leaf.size}  # Orbax refuses empty arrays.
+    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(state) if leaf.size}
 
 
 def _numbered(folder: Path) -> list[Path]:
@@ -130,17 +146,44 @@ def _checksum(notes: dict[str, Any], arrays: Arrays) -> str:
     return digest.hexdigest()
 
 
-def _checkpointer() -> Any:
-    import orbax.checkpoint as ocp  # Its import takes a second, which the saving thread can spend.
+def _journal_of(folder: Path) -> Path:
+    return folder.with_name(f"{folder.name}.jsonl")
 
-    logging.getLogger("absl").setLevel(logging.ERROR)
-    # One host writes whole arrays, so Orbax must not wait for the others.
-    alone = ocp.options.MultiprocessingOptions(active_processes={0})
-    # Orbax's OCDBT layout globs its own path, and loses the arrays if that holds a bracket.
-    handler = ocp.PyTreeCheckpointHandler(
-        use_ocdbt=False, use_compression=False, multiprocessing_options=alone
-    )
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+def _append(folder: Path, journal: _Journal, record: Record) -> dict[str, Any]:
+    """Writes the findings that are new, and returns the notes that a checkpoint needs beside."""
+    rest, lines = vars(record) | {"tests": [], "checks": [], "stages": record.stages[-1:]}, []
+    for kind in _GROWING:
+        settled = record.stages[:-1] if kind == "stages" else getattr(record, kind)
+        lines += [json.dumps([kind, entry]) + "\n" for entry in settled[journal.entries[kind] :]]
+        journal.entries[kind] = len(settled)
+    content = "".join(lines).encode()
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with _journal_of(folder).open("ab") as file:
+        file.truncate(journal.size)  # A kill may have left more than the checkpoint owns.
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    journal.size += len(content)
+    journal.digest.update(content)
+    return {
+        "record": rest,
+        "journal": {"bytes": journal.size, "sha256": journal.digest.hexdigest()},
+    }
+
+
+def _add_findings(folder: Path, notes: dict[str, Any]) -> _Journal:
+    """Completes a checkpoint's record from the run's journal. One of format 1 is whole already."""
+    if "journal" not in notes:
+        return _Journal()
+    content = _journal_of(folder).read_bytes()[: notes["journal"]["bytes"]]
+    journal = _Journal(len(content), hashlib.sha256(content))
+    if journal.digest.hexdigest() != notes["journal"]["sha256"]:
+        raise ValueError(f"{_journal_of(folder).name} does not match its checksum")
+    for kind, entry in map(json.loads, content.splitlines()):
+        notes["record"][kind].insert(journal.entries[kind], entry)
+        journal.entries[kind] += 1
+    return journal
 
 
 def _write(folder: Path, notes: dict[str, Any], arrays: Arrays) -> None:
@@ -148,7 +191,7 @@ def _write(folder: Path, notes: dict[str, Any], arrays: Arrays) -> None:
     shutil.rmtree(partial, ignore_errors=True)
     try:
         partial.mkdir(parents=True)
-        _checkpointer().save(partial / "state", arrays)
+        np.savez(partial / "state.npz", **arrays)  # type: ignore[arg-type]
         content = {"format": FORMAT, "sha256": _checksum(notes, arrays), "notes": notes}
         (partial / "record.json").write_text(json.dumps(content), "utf-8")
         disk.publish(partial, folder / f"{int(earlier[-1].name) + 1 if earlier else 1:06}")
@@ -160,10 +203,29 @@ def _write(folder: Path, notes: dict[str, Any], arrays: Arrays) -> None:
 
 
 def _read(path: Path) -> tuple[dict[str, Any], Arrays]:
-    content = json.loads((path / "record.json").read_text("utf-8-sig"))
+    content = json.loads((path / "record.json").read_bytes())
     if content["format"] > FORMAT:
         raise InputError(f"{path} has format {content['format']}: upgrade cljax to open it")
-    arrays = {name: np.asarray(a) for name, a in _checkpointer().restore(path / "state").items()}
+    if content["format"] == 1:
+        arrays = _read_orbax(path / "state")
+    else:
+        with np.load(path / "state.npz", allow_pickle=False) as stored:
+            arrays = dict(stored)
     if _checksum(content["notes"], arrays) != content["sha256"]:
         raise ValueError("its checksum does not match")
     return content["notes"], arrays
+
+
+def _read_orbax(path: Path) -> Arrays:
+    try:
+        import orbax.checkpoint as ocp
+    except ImportError as error:  # Not damage: the checkpoint must not be set aside.
+        raise InputError(
+            f"{path} needs orbax-checkpoint, which fails to import: {error}"
+        ) from error
+    logging.getLogger("absl").setLevel(logging.ERROR)
+    # One host reads whole arrays, so Orbax must not wait for the others.
+    alone = ocp.options.MultiprocessingOptions(active_processes={0})
+    handler = ocp.PyTreeCheckpointHandler(use_ocdbt=False, multiprocessing_options=alone)
+    stored = ocp.Checkpointer(handler, multiprocessing_options=alone).restore(path)
+    return {name: np.asarray(array) for name, array in stored.items()}

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from cljax.experiment.request import RunFailed
+from cljax.checks import RunFailed
 
 
 def write_bytes(path: Path, content: bytes) -> None:

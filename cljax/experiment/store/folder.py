@@ -6,17 +6,17 @@ import itertools
 import json
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+import tomllib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import filelock
-import numpy as np
 
+from cljax import plugins
 from cljax.checks import InputError
-from cljax.experiment.config import Config, changed_settings, flag
-from cljax.experiment.request import Options
+from cljax.experiment.config import Config, Options, changed_settings, flag
 from cljax.experiment.store import disk
 
 if TYPE_CHECKING:
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 _RESULT_KEYS = ("method", "benchmark", "seeds", "config", "domains", "stage_domains", "metrics")
+_REQUEST_KEYS = {"method": str, "benchmark": str, "budget": str, "seeds": list}
+_REQUEST_KEYS |= {"settings": dict, "sweep": dict, "data": dict}
 _LOGS = ("scalars", "tensorboard")
 _OURS = ("run.json", "results.json", "checkpoints", "accuracy.png", *_LOGS, "splits.npz")
 
@@ -60,16 +62,14 @@ def locked(path: Path) -> Iterator[None]:
         raise InputError(f"another process is writing {path}: wait, or change --out") from None
     except OSError as error:
         raise InputError(f"cannot write to {path} ({error.strerror}): change --out") from error
-    unclaimed = not _holds_run(path)
+    unclaimed = not has_progress(path)
     try:
         yield
     except InputError:
         if unclaimed and not (path / "checkpoints").exists():
             with contextlib.suppress(OSError):
-                for name in _LOGS:
-                    shutil.rmtree(path / name, ignore_errors=True)
-                for name in ("run.json", "splits.npz", ".lock"):
-                    (path / name).unlink(missing_ok=True)
+                _clear(path)
+                (path / ".lock").unlink(missing_ok=True)
                 for folder in made:
                     folder.rmdir()
         raise
@@ -77,31 +77,74 @@ def locked(path: Path) -> Iterator[None]:
         lock.release()
 
 
-def claim(path: Path, config: Config, data: dict[str, Any], resume: bool) -> None:
+def claim(
+    path: Path, config: Config, data: dict[str, Any], resume: bool, warn: Callable[[str], None]
+) -> None:
     """Marks a folder as this experiment's, or checks that it already is."""
-    wanted = {"format": FORMAT, **asdict(config), "data": data}
-    if not _holds_run(path):
+    code = {reference: plugins.fingerprint(reference) for reference in config.code}
+    wanted = {"format": FORMAT, **asdict(config), "data": data, "code": code}
+    if not has_progress(path):
+        _clear(path)
         disk.write_json(path / "run.json", wanted)
         return
     if not resume:
         raise InputError(f"{path} already holds a run: add --resume, or change --out")
+    stored = read_request(path)
+    if differences := _differences(stored, wanted):
+        raise InputError(f"{path} holds another run ({'; '.join(differences)}): change --out")
+    for reference, digest in stored.get("code", {}).items():
+        if code.get(reference, digest) != digest:
+            warn(f"the file of {reference} has changed since the run began, and may change its end")
+
+
+def has_progress(path: Path) -> bool:
+    """Whether a folder holds anything to lose. A run that ended before its first save does not."""
+    if any((path / name).exists() for name in ("checkpoints", "results.json", "accuracy.png")):
+        return True
+    with contextlib.suppress(InputError):
+        return not read_request(path)
+    return _holds_run(path)
+
+
+def read_request(path: Path) -> dict[str, Any]:
+    """What a run was asked to do, from its `run.json`."""
     try:
-        stored = json.loads((path / "run.json").read_text("utf-8-sig"))
-        if stored["format"] > FORMAT:
-            raise InputError(f"{path} has format {stored['format']}: upgrade cljax to open it")
-        differences = _differences(stored, wanted)
-    except InputError:
-        raise
+        stored = json.loads((path / "run.json").read_bytes())
+        if stored["format"] <= FORMAT:
+            return stored | {key: kind(stored[key]) for key, kind in _REQUEST_KEYS.items()}
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(
             f"{path / 'run.json'} is missing or damaged ({error}): restore it, or change --out"
         ) from error
-    if differences:
-        raise InputError(f"{path} holds another run ({'; '.join(differences)}): change --out")
+    raise InputError(f"{path} has format {stored['format']}: upgrade cljax to open it")
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """What --config names: a run's folder or `results.json`, or a TOML or JSON file of flags."""
+    if path.is_dir():
+        return read_request(path)
+    try:
+        text = path.read_text("utf-8-sig")
+        found = json.loads(text) if path.suffix.lower() == ".json" else tomllib.loads(text)
+        found = {name.replace("-", "_"): value for name, value in found.items()}
+    except (OSError, ValueError, AttributeError) as error:
+        raise InputError(f"cannot read {path} as settings ({error})") from error
+    if "format" in found:
+        return request_of(read_results(path))
+    return {"flags": found, "method": found.pop("method", None)}
+
+
+def request_of(results: dict[str, Any]) -> dict[str, Any]:
+    """The request that gives some results again, with a sweep's winner in place of the sweep."""
+    request = {name: results[name] for name in ("method", "benchmark", "seeds")}
+    request |= {"sources": results.get("sources", []), "budget": results["config"]["budget"]}
+    return request | {"settings": results["config"], "sweep": {}}
 
 
 def note_splits(path: Path, datasets: Sequence["Dataset"]) -> None:
     """Records each split that cljax made: "0" is the first data set's, and so on."""
+    import numpy as np  # The command line reads run folders before NumPy has loaded.
+
     made = {str(i): d.split for i, d in enumerate(dict.fromkeys(datasets)) if d.split_made}
     if made and not (path / "splits.npz").exists():
         content = io.BytesIO()
@@ -131,6 +174,13 @@ def read_results(path: Path) -> dict[str, Any]:
     return found
 
 
+def _clear(path: Path) -> None:
+    for name in _LOGS:
+        shutil.rmtree(path / name, ignore_errors=True)
+    for name in ("run.json", "splits.npz"):
+        (path / name).unlink(missing_ok=True)
+
+
 def _holds_run(path: Path) -> bool:
     return any((path / name).exists() for name in _OURS)
 
@@ -138,7 +188,7 @@ def _holds_run(path: Path) -> bool:
 def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
     request = [
         f"{flag(name)} was {stored[name]}, not {wanted[name]}"
-        for name in ("method", "benchmark", "seeds", "sweep")
+        for name in ("method", "benchmark", "budget", "seeds", "sweep")
         if json.dumps(stored[name]) != json.dumps(wanted[name])  # A sweep's order counts too.
     ]
     if _stage_sources(stored) != _stage_sources(wanted):

@@ -7,8 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from cljax.checks import InputError
-from cljax.experiment.request import RunFailed
+from cljax.checks import InputError, RunFailed
 from cljax.experiment.store import disk
 
 Row = dict[str, float]
@@ -66,7 +65,7 @@ def path_of(folder: Path, run: str) -> Path:
 def read(path: Path) -> list[Row]:
     """A file's rows, less any that a kill cut short."""
     rows = []
-    for line in path.read_text("utf-8-sig", "replace").splitlines() if path.exists() else ():
+    for line in path.read_bytes().splitlines() if path.exists() else ():
         try:
             row = json.loads(line)
         except ValueError:

@@ -91,11 +91,11 @@ def test_the_loop_equals_a_loop_by_hand():
     )
 
 
-def er(rate):
+def er(rate, stage):
     return cljax.er(SMALL, optax.sgd(rate), memory_size=9, replay_size=3)
 
 
-def vcbml(rate):
+def vcbml(rate, stage):
     return cljax.vcbml(SMALL, optax.sgd(rate), components=2, chunk_size=4, trial_episodes=36)
 
 
