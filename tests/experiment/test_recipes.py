@@ -18,7 +18,7 @@ def counting(classes, *, momentum=0.5):
         return cljax.State(params=counts, model_state={}, opt_state=()), {"loss": 0.0}
 
     return cljax.Learner(
-        init=lambda key, batch: cljax.State(params=jnp.zeros(classes), model_state={}, opt_state=()),
+        init=lambda key, _: cljax.State(params=jnp.zeros(classes), model_state={}, opt_state=()),
         step=step,
         predict=lambda key, state, x, support=None: cljax.Prediction(
             outputs=jnp.tile(state.params, (1, len(x), 1)), weights=jnp.ones(1)

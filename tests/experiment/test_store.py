@@ -1,7 +1,6 @@
 """What a run folder remembers, and what it costs to keep."""
 
 import json
-import resource
 import shutil
 
 import chex
@@ -114,12 +113,13 @@ def test_changed_code_gets_a_warning_and_stored_code_needs_its_flag(tmp_path, ca
 
 def test_sizes_that_cannot_fit_get_one_line_and_leave_the_folder_usable(tmp_path):
     script = f"""
+import resource
+resource.setrlimit(resource.RLIMIT_AS, (7 * 10**9,) * 2)
 from cljax.train import main
 for flags in ("--width 100000", "--memory-size 10000000000", "--batch-size 1000000000"):
     assert main([*"--method er --budget smoke --out {tmp_path}/run".split(), *flags.split()]) == 2
 """
-    limit = lambda: resource.setrlimit(resource.RLIMIT_AS, (7 * 10**9,) * 2)  # noqa: E731
-    output = finish(start("-c", script, module=None, preexec_fn=limit))
+    output = finish(start("-c", script, module=None))
     assert output.count("and there are 7.0") == 3 and "Traceback" not in output
     assert not (tmp_path / "run").exists()
 
