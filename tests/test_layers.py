@@ -1,8 +1,11 @@
 """Imports run one way, in the order of the table in docs/architecture.md."""
 
 import ast
+import difflib
+import itertools
 import re
 
+from cljax.methods.registry import METHODS
 from tests.helpers import ROOT
 
 
@@ -18,3 +21,14 @@ def test_no_module_imports_from_a_higher_layer():
                 for name in node.names:
                     part = f"{node.module}.{name.name}".split(".")[1]
                     assert depths[part] >= depths[own], f"{path} imports {part}"
+
+
+def test_no_two_modules_have_one_name_or_names_that_differ_by_a_letter():
+    """A method's file is named as its paper names it, so `er` stands beside `der`."""
+    methods = {entry.factory.split(":")[0].split(".")[1] for entry in METHODS.values()}
+    paths = (path for path in (ROOT / "cljax").rglob("*.py") if path.stem != "__init__")
+    names = [path.stem for path in paths if path.stem not in methods]
+    for first, second in itertools.combinations(names, 2):
+        edits = difflib.SequenceMatcher(a=first, b=second).get_opcodes()
+        changed = sum(max(i2 - i1, j2 - j1) for tag, i1, i2, j1, j2 in edits if tag != "equal")
+        assert changed > 1, (first, second)

@@ -68,10 +68,8 @@ def test_the_table_equals_scipys_paired_test_and_names_stay_text(home, tmp_path,
 
 def test_latex_and_markdown_escape_their_own_signs():
     text = writers.latex(["Run"], [[r"[a]_\x{}&%$#~^ -1"], ["-1 ± 2"]])
-    assert (
-        r"{[}a{]}\_\textbackslash{}x\{\}\&\%\$\#\textasciitilde{}\textasciicircum{} -1 \\" in text
-    )
-    assert r"$-$1 $\pm$ 2 \\" in text
+    assert r"{[}a{]}\_\textbackslash{}x\{\}\&\%\$\#\textasciitilde{}\^{} -1 \\" in text
+    assert r"$-$1 $\pm$ 2 \\" in " ".join(text.split())
     assert writers.markdown(["Run"], [["a|b <i> [x](y)"]]).endswith(r"| a\|b \<i\> \[x\](y) |")
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -52,7 +53,7 @@ def test_a_target_equals_the_training_command_resumes_and_refuses_other_settings
     assert whole["seeds"]["1"]["average_accuracy"] == pytest.approx(expected, abs=0.01)
 
     path.write_text(json.dumps(whole | {"seeds": {"0": {"average_accuracy": 0.5}}}))
-    monkeypatch.setattr(runner.study, "sweep", None)
+    monkeypatch.setattr(runner.run, "sweep", None)
     assert reproduce_cli.main(command) == 0
     seeds = json.loads(path.read_text())["seeds"]
     assert seeds == {"0": {"average_accuracy": 0.5}, "1": whole["seeds"]["1"]}
@@ -107,10 +108,10 @@ def test_episodic_jobs_share_one_tuning_and_fill_every_view(tmp_path, monkeypatc
     found["episodes_led"] = [[9, 1], [2, 8], [0, 10], [1, 9]]
     shown = {}
     for name in (name for name in TARGETS if name.startswith("vcbml")):
-        entries = dict.fromkeys(TARGETS[name].jobs, entry)
-        shown[name] = views.TABLES[name](entries)
+        stored = dict.fromkeys(TARGETS[name].jobs, entry)
+        shown[name] = re.sub(" +", " ", views.TABLES[name](stored))
         assert len({line.count("|") for line in shown[name].splitlines()}) == 1
         if name in views.FIGURES:
-            assert plots.png(views.FIGURES[name](entries)).startswith(b"\x89PNG")
+            assert plots.png(views.FIGURES[name](stored)).startswith(b"\x89PNG")
     assert "| 70.00 ± 5.00 |" in shown["vcbml-table-1"] and "| 79.37 |" in shown["vcbml-table-1"]
     assert shown["vcbml-figure-4"].endswith("| 90.0% | 20.0% | 0.0% | 10.0% | 90.0% |")

@@ -7,50 +7,34 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from rich.cells import cell_len
+from tabulate import tabulate
 
-Rows = Sequence[Sequence[str]]
-
-_LATEX = str.maketrans(
-    {
-        **{sign: f"\\{sign}" for sign in "&%$#_{}"},
-        **{sign: f"{{{sign}}}" for sign in "[]*"},  # After \\, these would be its arguments.
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "±": r"$\pm$",
-    }
-)
+Rows = Sequence[Sequence[Any]]
 
 
 def terminal(header: Sequence[str], rows: Rows) -> str:
-    widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
-
-    def line(cells: Sequence[str]) -> str:
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True)]
-        return "  ".join([cells[0] + gaps[0], *map(str.__add__, gaps[1:], cells[1:])])
-
-    return "\n".join(map(line, (header, ["-" * width for width in widths], *rows)))
+    return _table(header, rows, "simple")
 
 
-def markdown(header: Sequence[str], rows: Rows) -> str:
-    def line(cells: Sequence[str]) -> str:
-        return "| " + " | ".join(re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", c) for c in cells) + " |"
+def markdown(header: Sequence[Any], rows: Rows, *, escape: bool = True) -> str:
+    """With `escape` false, the cells are Markdown already."""
 
-    return "\n".join(map(line, (header, ["---", *["---:"] * (len(header) - 1)], *rows)))
+    def cell(value: Any) -> str:
+        return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", value) if escape else str(value)
+
+    return _table([*map(cell, header)], [[*map(cell, row)] for row in rows], "pipe", escape)
 
 
 def latex(header: Sequence[str], rows: Rows) -> str:
-    def line(cells: Sequence[str]) -> str:
-        escaped = (re.sub(r"^-(?=\d)", "$-$", cell.translate(_LATEX)) for cell in cells)
-        return " & ".join(escaped) + r" \\"
+    text = _table(header, rows, "latex_booktabs").replace("±", r"$\pm$").replace("|", r"\textbar{}")
+    text = re.sub(r"[\[\]*]", r"{\g<0>}", text)  # After \\, these would be its arguments.
+    text = re.sub(r"(?m)(^ +|& +)-(?=\d)", r"\1$-$", text)
+    return f"% Needs \\usepackage{{booktabs}}.\n{text}\n"
 
-    top = [r"% Needs \usepackage{booktabs}.", rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}"]
-    body = [r"\toprule", line(header), r"\midrule", *map(line, rows), r"\bottomrule"]
-    return "\n".join([*top, *body, r"\end{tabular}", ""])
+
+def _table(header: Sequence[str], rows: Rows, form: str, figures: bool = True) -> str:
+    aligned = ["left", *["right" if figures else "left"] * (len(header) - 1)]
+    return tabulate(rows, header, form, disable_numparse=True, colalign=aligned)
 
 
 def spreadsheet(records: Sequence[dict[str, Any]]) -> str:

@@ -21,7 +21,7 @@ def read(folder: Path, job: Job, budget: str) -> Entry:
         names = {"method": job.method, "benchmark": job.benchmark}
         return {"format": FORMAT, **names, "settings": config.settings, "seeds": {}}
     try:
-        entry = json.loads(path.read_text("utf-8-sig"))
+        entry = json.loads(path.read_bytes())
         newer = entry["format"] > FORMAT
         changes = [] if newer else changed_settings(job.method, entry["settings"], config.settings)
         if not newer and not isinstance(entry["seeds"], dict):

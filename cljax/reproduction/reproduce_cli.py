@@ -74,9 +74,9 @@ def _show(name: str, folder: Path, budget: str) -> None:
     from cljax.experiment import plots
     from cljax.reproduction.views import FIGURES, TABLES
 
-    entries = {key: entries.read(folder, job, budget) for key, job in TARGETS[name].jobs.items()}
-    text = TABLES[name](entries)
-    if budget == "smoke" and entries:
+    stored = {key: entries.read(folder, job, budget) for key, job in TARGETS[name].jobs.items()}
+    text = TABLES[name](stored)
+    if budget == "smoke" and stored:
         text += "\n\nThe smoke budget uses a small part of the data: expect lower figures."
     print(f"{name}: {TARGETS[name].summary}\n\n{text}\n")
     if "†" in text:
@@ -87,5 +87,5 @@ def _show(name: str, folder: Path, budget: str) -> None:
         raise InputError(f"cannot write to {folder} ({error.strerror}): change --out") from error
     disk.write_bytes(folder / f"{name}.md", f"{text}\n".encode())
     if name in FIGURES:
-        disk.write_bytes(folder / f"{name}.png", plots.png(FIGURES[name](entries)))
+        disk.write_bytes(folder / f"{name}.png", plots.png(FIGURES[name](stored)))
     print(f"The results are in {folder}")

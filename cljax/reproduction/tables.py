@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from cljax.experiment.console import percent
+from cljax.reporting import writers
 from cljax.reporting.comparison import interval
 from cljax.reproduction import published_quantile as published
 from cljax.reproduction.entries import Entry
@@ -14,8 +15,7 @@ Entries = dict[Any, Entry]
 
 
 def markdown(header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> str:
-    lines = (header, ["---"] * len(header), *rows)
-    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+    return writers.markdown(header, list(rows), escape=False)
 
 
 def per_seed(entry: Entry, metric: str) -> np.ndarray:
