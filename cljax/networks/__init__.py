@@ -1,10 +1,11 @@
 """Networks as `Model`s, and the adapters that make one from a Flax module."""
 
 from cljax.networks.adapters import as_model, from_nnx
+from cljax.networks.adapters.linen import from_linen
 from cljax.networks.augmentation import crop_and_flip, with_augmentation
 from cljax.networks.few_shot import conv4
-from cljax.networks.linen import from_linen
-from cljax.networks.standard import mlp, resnet12, resnet18
+from cljax.networks.perceptron import mlp
+from cljax.networks.resnets import resnet12, resnet18
 
 __all__ = [
     "as_model",

@@ -12,7 +12,15 @@ from cljax.types import Apply, Array, Key, Mode, Model, Tree
 
 
 def crop_and_flip(key: Key, images: Array, *, padding: int = 4, flip: bool = True) -> Array:
-    """Shifts each image of [N, H, W, C] by up to `padding` pixels, and mirrors half of them."""
+    """Shifts each image of [N, H, W, C] by up to `padding` pixels, and mirrors half of them.
+
+    This is the usual augmentation for CIFAR (He et al., 2016). What is shifted in is zero.
+
+    Examples:
+        >>> images = jax.ShapeDtypeStruct((2, 8, 8, 3), jnp.uint8)
+        >>> jax.eval_shape(crop_and_flip, jax.random.key(0), images).shape
+        (2, 8, 8, 3)
+    """
     chex.assert_rank(images, 4)
     shift_key, flip_key = jax.random.split(key)
     padded = jnp.pad(images, ((0, 0), (padding, padding), (padding, padding), (0, 0)))
@@ -28,6 +36,14 @@ def with_augmentation(model: Model, augment: Callable[[Key, Array], Array]) -> M
     """A model that augments its inputs whenever its mode is stochastic.
 
     A method only ever sees raw inputs, so it stores those, and each replay is augmented afresh.
+
+    Args:
+        augment: (key, inputs) -> inputs of the same shape.
+
+    Examples:
+        >>> import cljax
+        >>> with_augmentation(cljax.networks.resnet18(10), crop_and_flip).head
+        ('head',)
     """
 
     def wrap(inner: Apply) -> Apply:

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 
 from cljax.checks import Count, InputError, checked
+from cljax.networks.adapters.linen import from_linen
 from cljax.networks.convolution import convolve, patches
-from cljax.networks.linen import from_linen
 from cljax.types import Array, Mode, Model
 
 _MOMENTUM = 0.9
@@ -28,9 +28,22 @@ def conv4(
 ) -> Model:
     """Four convolutional blocks and a linear head that starts at zero (Vinyals et al., 2016).
 
+    Each block computes maxpool(relu(batchnorm(conv(x)))), with 3x3 kernels and 2x2 pooling.
+
     The convolutions have no bias, since batch norm would cancel it. It also cancels their scale,
     so small kernels mean large steps: they start at a quarter of Glorot's size, with which a short
     run of MAML learns much more.
+
+    Args:
+        outputs: The number of classes, or of a regression's targets.
+        width: The channels of the first block.
+        dtype: What the layers compute in. The weights are float32.
+
+    Examples:
+        >>> import jax, numpy as np
+        >>> model, x = conv4(5), np.zeros((1, 28, 28, 3), "uint8")
+        >>> jax.eval_shape(model.init, jax.random.key(0), x)[0]["head"]["kernel"].shape
+        (64, 5)
     """
     return from_linen(_Conv4(outputs, width, dtype), head=("head",))
 

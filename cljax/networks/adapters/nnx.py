@@ -1,6 +1,7 @@
 """Makes a `Model` from a Flax NNX module."""
 
 import functools
+import inspect
 import zlib
 from collections.abc import Callable
 from typing import Any
@@ -10,8 +11,8 @@ import jax.numpy as jnp
 from flax import nnx
 
 from cljax.checks import InputError
+from cljax.networks.adapters.steering import Steering, finished
 from cljax.networks.convolution import conv_general_dilated
-from cljax.networks.steering import call_arguments, finished, rows_mask
 from cljax.types import EVALUATE, Array, Key, Mode, Model, Tree, as_float
 
 Source = nnx.Module | Callable[[nnx.Rngs], nnx.Module]
@@ -59,7 +60,8 @@ def _parts(module: Any) -> Any:
 def _runner(source: Source) -> Callable[..., tuple[Array, Tree, Calls]]:
     """Like a model's `apply`, but also gives each linear layer's input and output."""
     is_module = isinstance(source, nnx.Module)
-    graph, *states = _parts(source if is_module else nnx.eval_shape(lambda: source(nnx.Rngs(0))))
+    template = source if is_module else nnx.eval_shape(lambda: source(nnx.Rngs(0)))
+    graph, *states = _parts(template)
     structures, random = list(map(jax.tree.structure, states)), jax.tree.leaves(states[1])
 
     def run(
@@ -74,12 +76,18 @@ def _runner(source: Source) -> Callable[..., tuple[Array, Tree, Calls]]:
         # The module's own generators would repeat their draws, so each call seeds them afresh.
         fresh = [_reseeded(jax.random.fold_in(key, i), leaf) for i, leaf in enumerate(random)]
         leaves = jax.tree.leaves(params), fresh, jax.tree.leaves(model_state)
-        module = nnx.merge(graph, *map(jax.tree.unflatten, structures, leaves), copy=True)
-        calls: Calls = {}
-        for path, layer in list(nnx.iter_graph(module)):
-            _steer(layer, path, key, mode, mask, calls)
-        outputs = module(as_float(x), **call_arguments(module, mode, mask))
-        return outputs, nnx.to_pure_dict(_parts(module)[3]), calls
+        states = list(map(jax.tree.unflatten, structures, leaves))
+
+        def forward(steering: Steering) -> tuple[Array, Tree, Calls]:
+            module, calls = nnx.merge(graph, *states, copy=True), Calls()
+            for path, layer in list(nnx.iter_graph(module)):
+                _steer(layer, path, key, steering, calls)
+            outputs = module(as_float(x), **steering.arguments(module))
+            return outputs, nnx.to_pure_dict(_parts(module)[3]), calls
+
+        steering = Steering(mode, mask)
+        steering.find_frozen(template, lambda training: forward(training)[0])
+        return forward(steering)
 
     return run
 
@@ -89,28 +97,34 @@ def _reseeded(key: Key, leaf: Any) -> Array:
     return jax.random.split(key, leaf.shape) if is_key else jnp.zeros(leaf.shape, leaf.dtype)
 
 
-def _steer(layer: Any, path: Path, key: Key, mode: Mode, mask: Array | None, calls: Calls) -> None:
+def _steer(layer: Any, path: Path, key: Key, steering: Steering, calls: Calls) -> None:
     """Changes one layer of a private copy. NNX has no interceptors, so it gets a subclass."""
     kind: Any = type(layer)
 
-    def normalise(self: Any, x: Array, *_: Any, **given: Any) -> Array:
-        running = mode.statistics == "running"
-        return kind.__call__(self, x, running, mask=rows_mask(x, mask, given.get("mask")))
-
-    def drop(self: Any, x: Array, **given: Any) -> Array:
-        rngs = given.get("rngs", self.rngs)
-        if rngs is None:
-            rngs = nnx.Rngs(jax.random.fold_in(key, zlib.crc32(repr(path).encode())))
-        return kind.__call__(self, x, deterministic=not mode.stochastic, rngs=rngs)
+    def switched(self: Any, *args: Any, **kwargs: Any) -> Array:
+        given = inspect.signature(kind.__call__).bind(self, *args, **kwargs)
+        if (
+            "rngs" in given.signature.parameters
+            and kwargs.get("rngs") is None
+            and self.rngs is None
+        ):
+            given.arguments["rngs"] = nnx.Rngs(
+                jax.random.fold_in(key, zlib.crc32(repr(path).encode()))
+            )
+        switch = "use_running_average" if isinstance(self, nnx.BatchNorm) else "deterministic"
+        return steering.call(self, switch, path, functools.partial(kind.__call__, self), given)
 
     def watch(self: Any, x: Array, *args: Any, **given: Any) -> Array:
         calls[path] = x, kind.__call__(self, x, *args, **given)
         return calls[path][1]
 
-    for base, call in ((nnx.BatchNorm, normalise), (nnx.Dropout, drop), (nnx.Linear, watch)):
-        if isinstance(layer, base):
-            object.__setattr__(layer, "__class__", _steerable(kind))
-            object.__setattr__(layer, "steered_call", call)
+    if isinstance(layer, nnx.BatchNorm | nnx.Dropout | nnx.MultiHeadAttention | nnx.Linear):
+        object.__setattr__(layer, "__class__", _steerable(kind))
+        object.__setattr__(
+            layer, "steered_call", watch if isinstance(layer, nnx.Linear) else switched
+        )
+    if isinstance(layer, nnx.MultiHeadAttention) and layer.decode is None:
+        layer.decode = False
     if isinstance(layer, nnx.Conv) and layer.conv_general_dilated is jax.lax.conv_general_dilated:
         layer.conv_general_dilated = conv_general_dilated
 

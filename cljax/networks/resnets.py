@@ -1,4 +1,4 @@
-"""The perceptron and the residual networks."""
+"""The residual networks."""
 
 import functools
 from typing import Literal
@@ -6,27 +6,30 @@ from typing import Literal
 import flax.linen as nn
 
 from cljax.checks import Count, checked
-from cljax.networks.linen import from_linen
+from cljax.networks.adapters.linen import from_linen
 from cljax.types import Array, Model
-
-
-@checked
-def mlp(
-    outputs: int,
-    *,
-    width: Count = 100,
-    depth: Count = 2,
-    dtype: Literal["float32", "bfloat16"] = "float32",
-) -> Model:
-    """`depth` hidden layers of ReLUs, with Glorot-uniform weights, that compute in `dtype`."""
-    return from_linen(_Mlp(outputs, width, depth, dtype), head=("head",))
 
 
 @checked
 def resnet18(
     outputs: int, *, width: Count = 64, dtype: Literal["float32", "bfloat16"] = "float32"
 ) -> Model:
-    """ResNet-18 with batch norm (He et al., 2016), with the 3x3 stem used for small images."""
+    """ResNet-18 with batch norm (He et al., 2016).
+
+    Each of its eight blocks computes relu(x + F(x)), where F is two 3x3 convolutions. As is usual
+    for small images, the stem is one 3x3 convolution, without the paper's stride and pooling.
+
+    Args:
+        outputs: The number of classes, or of a regression's targets.
+        width: The channels of the first block.
+        dtype: What the layers compute in. The weights are float32.
+
+    Examples:
+        >>> import jax, numpy as np
+        >>> model, x = resnet18(100), np.zeros((1, 32, 32, 3), "uint8")
+        >>> jax.eval_shape(model.init, jax.random.key(0), x)[0]["head"]["kernel"].shape
+        (512, 100)
+    """
     return from_linen(_ResNet18(outputs, width, dtype), head=("head",))
 
 
@@ -34,23 +37,23 @@ def resnet18(
 def resnet12(
     outputs: int, *, width: Count = 64, dtype: Literal["float32", "bfloat16"] = "float32"
 ) -> Model:
-    """The ResNet-12 of few-shot learning: four blocks, 1, 2.5, 5 and 10 times `width` wide."""
+    """The ResNet-12 of few-shot learning (Oreshkin et al., 2018; Lee et al., 2019).
+
+    Its four residual blocks have three 3x3 convolutions each, and are 1, 2.5, 5 and 10 times
+    `width` wide, as Lee et al.'s are. It has none of their DropBlock.
+
+    Args:
+        outputs: The number of classes, or of a regression's targets.
+        width: The channels of the first block.
+        dtype: What the layers compute in. The weights are float32.
+
+    Examples:
+        >>> import jax, numpy as np
+        >>> model, x = resnet12(5), np.zeros((1, 28, 28, 3), "uint8")
+        >>> jax.eval_shape(model.init, jax.random.key(0), x)[0]["head"]["kernel"].shape
+        (640, 5)
+    """
     return from_linen(_ResNet12(outputs, width, dtype), head=("head",))
-
-
-class _Mlp(nn.Module):
-    outputs: int
-    width: int
-    depth: int
-    dtype: str
-
-    @nn.compact
-    def __call__(self, x: Array) -> Array:
-        glorot = nn.initializers.glorot_uniform()
-        x = x.reshape(len(x), -1)
-        for _ in range(self.depth):
-            x = nn.relu(nn.Dense(self.width, kernel_init=glorot, dtype=self.dtype)(x))
-        return nn.Dense(self.outputs, kernel_init=glorot, dtype=self.dtype, name="head")(x)
 
 
 class _ResNet18(nn.Module):

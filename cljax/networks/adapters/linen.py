@@ -1,6 +1,7 @@
 """Makes a `Model` from a Flax Linen module."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -9,26 +10,38 @@ import jax
 import jax.numpy as jnp
 
 from cljax.checks import InputError
+from cljax.networks.adapters.steering import Steering, finished
 from cljax.networks.convolution import conv_general_dilated
-from cljax.networks.steering import call_arguments, finished, rows_mask
 from cljax.types import EVALUATE, Array, Key, Mode, Model, Tree, as_float
 
 
 def from_linen(module: nn.Module, *, head: tuple[str, ...] | None = None) -> Model:
     """Adapts a module that maps inputs [N, ...] to outputs [N, D].
 
-    The adapter switches each `nn.BatchNorm` and `nn.Dropout` by the `Mode`, keeps padding out of
-    batch statistics, and steers each `nn.Conv` away from XLA's slow CPU path. If the module's
-    `__call__` takes `train`, `training`, `deterministic`, `mode` or `mask`, it gets those too.
+    The adapter switches batch norm, dropout and attention's dropout by the `Mode`, keeps padding
+    out of batch statistics, and steers each `nn.Conv` away from XLA's slow CPU path. A layer that
+    the module turns off even in training, such as `BatchNorm(use_running_average=True)`, stays off.
+
+    If the module's `__call__` takes `train`, `training`, `is_training`, `deterministic`,
+    `use_running_average` or `mode`, it gets them. It gets the rows that are not padding as
+    `row_mask`, or as `mask` if that has no default or comes with `mode`.
 
     Args:
         head: The path of the last layer, such as ("Dense_1",). It gives the model `features`.
+
+    Examples:
+        >>> model = from_linen(nn.Sequential([nn.Dense(4), nn.Dense(2)]), head=("layers_1",))
+        >>> params, _ = jax.eval_shape(model.init, jax.random.key(0), jnp.zeros((1, 3)))
+        >>> params["layers_1"]["kernel"].shape
+        (4, 2)
     """
-    arguments = functools.partial(call_arguments, module)
+
+    def run(function: Callable[..., Any], x: Array, steering: Steering) -> Any:
+        with nn.intercept_methods(functools.partial(_steer, steering)):
+            return function(as_float(x), **steering.arguments(module))
 
     def init(key: Key, x: Array) -> tuple[Tree, Tree]:
-        with nn.intercept_methods(functools.partial(_steer, EVALUATE, None)):
-            variables = dict(module.init(key, as_float(x), **arguments(EVALUATE, None)))
+        variables = dict(run(functools.partial(module.init, key), x, Steering(EVALUATE)))
         return variables.pop("params"), variables
 
     def apply(
@@ -40,14 +53,11 @@ def from_linen(module: nn.Module, *, head: tuple[str, ...] | None = None) -> Mod
         mode: Mode,
         mask: Array | None = None,
     ) -> tuple[Array, Tree]:
-        with nn.intercept_methods(functools.partial(_steer, mode, mask)):
-            outputs, model_state = module.apply(
-                {"params": params, **model_state},
-                as_float(x),
-                rngs={"dropout": key, "params": key},  # Other streams fall back on "params".
-                mutable=list(model_state),
-                **arguments(mode, mask),
-            )
+        variables, steering = {"params": params, **model_state}, Steering(mode, mask)
+        rngs = {"dropout": key, "params": key}  # Other streams fall back on "params".
+        forward = functools.partial(module.apply, variables, rngs=rngs, mutable=list(model_state))
+        steering.find_frozen(module, functools.partial(run, forward, x))
+        outputs, model_state = run(forward, x, steering)
         return finished(outputs), dict(model_state)
 
     def features(*args: Any, **kwargs: Any) -> tuple[Array, Tree]:
@@ -83,18 +93,15 @@ def last_dense(module: nn.Module, x: Array) -> tuple[str, ...] | None:
 
 
 def _steer(
-    mode: Mode, mask: Array | None, call: Callable[..., Any], args: Any, kwargs: Any, context: Any
+    steering: Steering, call: Callable[..., Any], args: Any, kwargs: Any, context: Any
 ) -> Any:
     if context.method_name != "__call__":
         return call(*args, **kwargs)
     layer = context.module
-    # A bound layer is a private copy, and Flax refuses a switch set both on it and in the call.
-    if isinstance(layer, nn.BatchNorm):
-        object.__setattr__(layer, "use_running_average", mode.statistics == "running")
-        return call(args[0], mask=rows_mask(args[0], mask, kwargs.get("mask")))
-    if isinstance(layer, nn.Dropout):
-        object.__setattr__(layer, "deterministic", not mode.stochastic)
-        return call(args[0], rng=kwargs.get("rng"))
+    if isinstance(layer, nn.BatchNorm | nn.Dropout | nn.MultiHeadDotProductAttention):
+        switch = "use_running_average" if isinstance(layer, nn.BatchNorm) else "deterministic"
+        given = inspect.signature(context.orig_method.func).bind(layer, *args, **kwargs)
+        return steering.call(layer, switch, layer.path, call, given)
     if isinstance(layer, nn.Conv) and layer.conv_general_dilated is None:
         object.__setattr__(layer, "conv_general_dilated", conv_general_dilated)
     return call(*args, **kwargs)
