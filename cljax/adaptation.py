@@ -30,15 +30,11 @@ def adapt(
     first_order: bool = False,
     remat: bool = False,
 ) -> tuple[Tree, Array]:
-    """MAML's inner loop (Finn et al., 2017): `steps` steps of gradient descent.
+    """MAML's inner loop (Finn et al., 2017): a few differentiable steps of gradient descent.
 
-    Returns the adapted parameters, and the loss before each step [steps].
+    Each step has a key of its own, and computes in at least float32::
 
-    >>> half_square = lambda key, w: w**2 / 2
-    >>> key = jax.random.key(0)
-    >>> meta_loss = lambda w: half_square(key, adapt(key, half_square, w, rate=0.1, steps=1)[0])
-    >>> round(float(jax.grad(meta_loss)(1.0)), 2)
-    0.81
+        params <- params - rate * gradient of loss(key, params, *data)
 
     Args:
         loss: (key, params, *data) -> a scalar. Each new function compiles afresh, so pass what
@@ -47,6 +43,15 @@ def adapt(
         first_order: Treat the gradients as constants when differentiating the result.
         remat: Recompute each step in the backward pass, so that memory holds the activations of
             one step, whatever their number.
+
+    Returns:
+        The adapted parameters, and the loss before each step [steps].
+
+    Examples:
+        >>> key, half_square = jax.random.key(0), lambda key, w: w**2 / 2
+        >>> adapted = lambda w: adapt(key, half_square, w, rate=0.1, steps=1)[0]
+        >>> round(float(jax.jit(jax.grad(lambda w: half_square(key, adapted(w))))(1.0)), 2)
+        0.81
     """
 
     def descend(params: Tree, key: Key) -> tuple[Tree, Array]:
@@ -68,14 +73,28 @@ def adapt_variational(
     first_order: bool = False,
     remat: bool = False,
 ) -> tuple[Gaussian, Array]:
-    """VC-BML's inner loop (eq. 15): descends expected_loss + kl_weight * KL(q || start).
+    """VC-BML's inner loop (Zhang et al., 2021, eq. 15), in a Gaussian's means and log-variances.
+
+    From q = start, each step descends::
+
+        expected_loss(key, q, *data) + kl_weight * KL(q || start)
 
     The KL pulls a mean back by rate * kl_weight / variance of its displacement, which diverges
-    once that passes 2. The pull is capped at 1: it can undo a displacement, never overshoot.
+    once that passes 2. Unlike the authors, we cap the pull at 1, so it never overshoots.
 
     Args:
         expected_loss: (key, q, *data) -> an estimate of the loss under the Gaussian q.
         start: Both the starting point and the prior. The rest is as in `adapt`.
+
+    Returns:
+        The adapted Gaussian, and the expected loss before each step [steps].
+
+    Examples:
+        >>> start = Gaussian(mean=jnp.float32(1), log_variance=jnp.float32(0))
+        >>> key, loss = jax.random.key(0), lambda key, q: q.mean**2 / 2
+        >>> q, _ = adapt_variational(key, loss, start, rate=0.5, kl_weight=0.1, steps=1)
+        >>> float(q.mean)
+        0.5
     """
     chex.assert_trees_all_equal_shapes(start.mean, start.log_variance)
     pull = rate * kl_weight

@@ -26,17 +26,27 @@ def memorisation_bound(
     epsilon: Positive,
     distance: Weight = 0.0,
 ) -> Bound:
-    """Theorem 1: a lower bound on the chance that every environment's excess risk is <= epsilon.
+    """A lower bound on the chance that every environment's excess risk is at most `epsilon`.
 
-    It is 1 - 4 M L^2 / (lambda B (epsilon - sqrt(2 L^3 d / lambda))), for an L-Lipschitz and
-    lambda-strongly convex loss, and weights at a distance d from the empirical solution. It is
-    vacuous where the bracket or the whole is not positive.
+    This is Kim and Saad's (2024) Theorem 1::
 
-    >>> bound = memorisation_bound(
-    ...     environments=2, batch_size=64, lipschitz=1, convexity=1, epsilon=0.5
-    ... )
-    >>> float(bound.probability), bool(bound.vacuous)
-    (0.75, False)
+        1 - 4 M L^2 / (lambda B (epsilon - sqrt(2 L^3 d / lambda)))
+
+    We clip it at 0, and call it vacuous where the bracket or the whole is not positive.
+
+    Args:
+        environments: The environments in the memory, M.
+        batch_size: The examples from each, B.
+        lipschitz: The loss's Lipschitz constant, L.
+        convexity: Its strong convexity, lambda.
+        epsilon: The excess risk that is tolerated.
+        distance: The distance d from the weights to the empirical solution.
+
+    Examples:
+        >>> sizes = {"environments": 2, "batch_size": 64}
+        >>> bound = memorisation_bound(**sizes, lipschitz=1, convexity=1, epsilon=0.5)
+        >>> float(bound.probability), bool(bound.vacuous)
+        (0.75, False)
     """
     slack = epsilon - jnp.sqrt(2 * lipschitz**3 * distance / convexity)
     room = convexity * batch_size * jnp.where(slack > 0, slack, 1)
@@ -48,11 +58,23 @@ def memorisation_bound(
 def generalisation_bound(
     *, environments: Positive, epsilon: Positive, covering_number: Positive
 ) -> Bound:
-    """Proposition 1: an upper bound on the chance that the quantile is underestimated by epsilon.
+    """An upper bound on the chance that the risks' quantile is underestimated by `epsilon`.
 
-    It is N exp(-M epsilon^2 / 16), where N is the (epsilon / 16)-covering number of the possible
-    risk distributions. The paper states it up to a constant, taken here as 1. It is vacuous
-    where it is not below 1.
+    This is Kim and Saad's (2024) Proposition 1::
+
+        N exp(-M epsilon^2 / 16)
+
+    The paper states it up to a constant, which we take as 1. It is vacuous unless it is below 1.
+
+    Args:
+        environments: The environments in the memory, M.
+        epsilon: The error that is tolerated.
+        covering_number: The (epsilon / 16)-covering number N of the possible risk distributions.
+
+    Examples:
+        >>> bound = generalisation_bound(environments=64, epsilon=1, covering_number=10)
+        >>> round(float(bound.probability), 3)
+        0.183
     """
     log_value = jnp.log(covering_number) - environments * epsilon**2 / 16
     return Bound(probability=jnp.exp(jnp.minimum(log_value, 0)), vacuous=log_value >= 0)

@@ -78,7 +78,14 @@ class Elbo:
 
 
 def mixture(posterior: Gaussian, prior: Gaussian, *, capacity: int) -> Mixture:
-    """A mixture with room for `capacity` components, of which the first is open."""
+    """A mixture with room for `capacity` components, of which the first is open.
+
+    Examples:
+        >>> q = gaussian.around(jnp.ones(2), 0.0)
+        >>> mix = mixture(q, gaussian.around(jnp.zeros(2), 0.0), capacity=2)
+        >>> mix.posterior.mean.shape, mix.is_open.tolist()
+        ((2, 2), [True, False])
+    """
     chex.assert_scalar_positive(capacity)
     posterior, prior = jax.tree.map(lambda x: jnp.stack([x] * capacity), (posterior, prior))
     return Mixture(
@@ -90,42 +97,91 @@ def mixture(posterior: Gaussian, prior: Gaussian, *, capacity: int) -> Mixture:
 
 
 def open_component(mix: Mixture, posterior: Gaussian, prior: Gaussian) -> tuple[Mixture, Array]:
-    """Opens the first closed component. Returns the mixture, and whether there was room."""
+    """Opens the first closed component. Returns the mixture, and whether there was room.
+
+    Examples:
+        >>> q = gaussian.around(jnp.ones(2), 0.0)
+        >>> mix = mixture(q, gaussian.around(jnp.zeros(2), 0.0), capacity=2)
+        >>> mix, room = jax.jit(open_component)(mix, q, q)
+        >>> mix.is_open.tolist(), bool(room)
+        ([True, True], True)
+    """
     slot, room = jnp.argmin(mix.is_open), ~mix.is_open.all()
     new = Mixture(posterior=posterior, prior=prior, counts=jnp.zeros(()), is_open=jnp.array(True))
     return trees.where(room, trees.put(mix, slot, new), mix), room
 
 
 def posterior_to_prior(mix: Mixture) -> Mixture:
-    """Makes each component's posterior its prior for the data to come (eq. 14)."""
+    """Makes each component's posterior its prior for the data to come (eq. 14).
+
+    Examples:
+        >>> q = gaussian.around(jnp.ones(2), 0.0)
+        >>> mix = mixture(q, gaussian.around(jnp.zeros(2), 0.0), capacity=2)
+        >>> posterior_to_prior(mix).prior.mean[0].tolist()
+        [1.0, 1.0]
+    """
     return replace(mix, prior=mix.posterior)
 
 
 def predictive(counts: Array, concentration: Scalar) -> Array:
-    """Eq. 4: the chance of joining each of K clusters and, last, a new one [K + 1].
+    """The chance of joining each of K clusters and, last, a new one [K + 1] (eq. 4).
 
-    >>> predictive(jnp.array([2.0, 1.0]), 1.0).tolist()
-    [0.5, 0.25, 0.25]
+    With counts n and concentration alpha::
+
+        p(k) = n_k / (sum(n) + alpha)        p(new) = alpha / (sum(n) + alpha)
+
+    Examples:
+        >>> predictive(jnp.array([2.0, 1.0]), 1.0).tolist()
+        [0.5, 0.25, 0.25]
     """
     chex.assert_rank(counts, 1)
     return jnp.append(counts, concentration) / (counts.sum() + concentration)
 
 
 def stick_weights(sticks: Array) -> Array:
-    """Eq. 6: the weights [K] from the fractions [K - 1] broken off in turn."""
+    """The weights [K] from the fractions v [K - 1] that are broken off a stick in turn (eq. 6).
+
+    The paper's process is infinite. Ours ends with v_K = 1::
+
+        pi_k = v_k * product over r < k of (1 - v_r)
+
+    Examples:
+        >>> stick_weights(jnp.array([0.5, 0.5])).tolist()
+        [0.5, 0.25, 0.25]
+    """
     chex.assert_rank(sticks, 1)
     return jnp.append(sticks, 1) * jnp.append(1, jnp.cumprod(1 - sticks))
 
 
 def stick_posterior(counts: Array, concentration: Scalar) -> Array:
-    """The Beta parameters gamma [K - 1, 2]: 1 + n_k, and alpha + the counts after k."""
+    """The parameters gamma [K - 1, 2] of the sticks' Beta posteriors (Blei and Jordan, 2006).
+
+    With n the responsibilities summed over episodes, and concentration alpha::
+
+        gamma_k = (1 + n_k, alpha + sum over r > k of n_r)
+
+    Zhang et al. print this update with the latest episode's responsibilities alone.
+
+    Examples:
+        >>> stick_posterior(jnp.array([2.0, 1.0]), 0.5).tolist()
+        [[3.0, 1.5]]
+    """
     chex.assert_rank(counts, 1)
     later = jnp.cumsum(counts[::-1])[::-1][1:]
     return jnp.stack([1 + counts[:-1], concentration + later], axis=1)
 
 
 def expected_log_weights(gamma: Array) -> Array:
-    """E[log pi_k] [K] under Beta sticks with parameters `gamma` [K - 1, 2]."""
+    """E[log pi] [K] under Beta sticks whose parameters (a, b) are the rows of `gamma` [K - 1, 2].
+
+    With psi the digamma function, and no first term for the last component::
+
+        E[log pi_k] = psi(a_k) - psi(a_k + b_k) + sum over r < k of (psi(b_r) - psi(a_r + b_r))
+
+    Examples:
+        >>> [round(x, 3) for x in expected_log_weights(jnp.ones((1, 2))).tolist()]
+        [-1.0, -1.0]
+    """
     chex.assert_shape(gamma, (None, 2))
     logs = digamma(gamma) - digamma(gamma.sum(1, keepdims=True))
     return jnp.append(logs[:, 0], 0) + jnp.append(0, jnp.cumsum(logs[:, 1]))
@@ -134,11 +190,19 @@ def expected_log_weights(gamma: Array) -> Array:
 def responsibilities(gamma: Array, evidence: Array, is_open: Array) -> Array:
     """The q(z) [K] that maximises eq. 12 for one episode. A closed component gets exactly 0.
 
+    Over the open components::
+
+        eta = softmax(E[log pi] + evidence)
+
     Args:
         gamma: The sticks' Beta parameters [K - 1, 2].
         evidence: E[log p(D | phi)] - KL_phi - nu KL_theta for each component [K]. (Eq. 13 as
             printed leaves out the likelihood.)
         is_open: The components that may take a share [K].
+
+    Examples:
+        >>> responsibilities(jnp.ones((1, 2)), jnp.zeros(2), jnp.ones(2, bool)).tolist()
+        [0.5, 0.5]
     """
     chex.assert_shape([evidence, is_open], (len(gamma) + 1,))
     return jax.nn.softmax(expected_log_weights(gamma) + evidence, where=is_open)
@@ -153,7 +217,15 @@ def elbo(
     gamma: Array,
     concentration: Scalar,
 ) -> Elbo:
-    """Eq. 12, term by term. As in the authors' code, p(phi | theta_k) is q(theta_k) itself.
+    """The evidence lower bound of one episode (eq. 12), term by term.
+
+    The terms make up::
+
+        sum_k eta_k (E[log p(D | phi_k)] - KL(q(phi_k) || q(theta_k)) - KL(q(theta_k) || prior_k))
+        - sum_k eta_k (log eta_k - E[log pi_k]) - sum_k KL(Beta(gamma_k) || Beta(1, alpha))
+
+    As in the authors' code, p(phi | theta_k) is q(theta_k) itself. `cljax.vcbml` does not evaluate
+    this sum: it uses `responsibilities` and `stick_posterior`, which maximise it.
 
     Args:
         adapted: q(phi) after adapting each component: each leaf is [K, ...].
@@ -161,6 +233,14 @@ def elbo(
         eta: The responsibilities q(z) [K].
         gamma: The sticks' Beta parameters [K - 1, 2].
         concentration: The CRP's alpha.
+
+    Examples:
+        >>> q = gaussian.around(jnp.ones(2), 0.0)
+        >>> mix = mixture(q, gaussian.around(jnp.zeros(2), 0.0), capacity=2)
+        >>> data = mix, mix.posterior, jnp.array([-3.0, -9.0]), jnp.array([1.0, 0.0])
+        >>> terms = jax.jit(elbo)(*data, gamma=jnp.ones((1, 2)), concentration=1.0)
+        >>> float(terms.kl_theta), round(float(terms.total()), 3)
+        (1.0, -5.0)
     """
     chex.assert_equal_shape([log_likelihood, eta, mix.counts])
     log_eta = jnp.log(jnp.where(eta > 0, eta, 1))
@@ -181,13 +261,25 @@ def generate(
     concentration: Scalar,
     episode_log_variance: Scalar,
 ) -> Draw:
-    """Samples eqs. 5 to 10: sticks, a component, theta, phi, then data.
+    """One draw from the generative process (eqs. 5 to 10).
+
+    In turn::
+
+        v_k ~ Beta(1, alpha)    pi = stick_weights(v)    z ~ Categorical(pi)
+        theta ~ components[z]    phi ~ Normal(theta, exp(episode_log_variance))    D ~ emit(phi)
 
     Args:
         components: The K Gaussians over theta: each leaf is [K, ...].
         emit: (key, phi) -> a sample of p(D | phi).
         concentration: The CRP's alpha.
         episode_log_variance: The log-variance of phi around theta.
+
+    Examples:
+        >>> q, emit = gaussian.around(jnp.zeros((3, 2)), 0.0), lambda key, phi: phi.sum()
+        >>> draw = lambda key: generate(key, q, emit, concentration=1.0, episode_log_variance=0.0)
+        >>> found = jax.eval_shape(draw, jax.random.key(0))
+        >>> found.weights.shape, found.params.shape, found.data.shape
+        ((3,), (2,), ())
     """
     keys = jax.random.split(key, 5)
     sticks = jax.random.beta(keys[0], 1.0, concentration, (trees.length(components) - 1,))

@@ -14,9 +14,13 @@ FLOOR = -1e9
 
 
 def cross_entropy(logits: Array, labels: Array) -> Array:
-    """-log softmax(logits)[label] for logits [N, D] and integer labels [N].
+    """Each example's cross-entropy, -log softmax(logits)[label], for logits [N, D] and labels [N].
 
     A label outside 0..D-1 gives NaN, which stops a run, where a zero would go unnoticed.
+
+    Examples:
+        >>> round(float(cross_entropy(jnp.zeros((1, 2)), jnp.array([0]))[0]), 3)
+        0.693
     """
     if jnp.issubdtype(labels.dtype, jnp.floating):
         raise InputError("cross-entropy needs whole labels: for regression, give the method a loss")
@@ -29,18 +33,35 @@ def cross_entropy(logits: Array, labels: Array) -> Array:
 
 
 def squared_error(outputs: Array, targets: Array) -> Array:
-    """The mean squared difference in each of N rows."""
+    """Each of N examples' mean of (outputs - targets)^2.
+
+    Examples:
+        >>> squared_error(jnp.array([[1.0, 3.0]]), jnp.zeros((1, 2))).tolist()
+        [5.0]
+    """
     chex.assert_equal_shape([outputs, targets])
     return jnp.square(outputs - targets).reshape(len(outputs), -1).mean(1)
 
 
 def absolute_error(outputs: Array, targets: Array) -> Array:
-    """The mean absolute difference in each of N rows."""
+    """Each of N examples' mean of |outputs - targets|.
+
+    Examples:
+        >>> absolute_error(jnp.array([[1.0, -3.0]]), jnp.zeros((1, 2))).tolist()
+        [2.0]
+    """
     chex.assert_equal_shape([outputs, targets])
     return jnp.abs(outputs - targets).reshape(len(outputs), -1).mean(1)
 
 
 def masked_mean(values: Array, mask: Array) -> Array:
-    """The mean of the `values` [N] that `mask` [N] selects, or 0 if it selects none."""
+    """The mean of the `values` [N] that `mask` [N] selects: sum(mask * values) / sum(mask).
+
+    It is 0 if the mask selects none. What the mask leaves out may be NaN.
+
+    Examples:
+        >>> float(masked_mean(jnp.array([1.0, 3.0, jnp.nan]), jnp.array([True, True, False])))
+        2.0
+    """
     chex.assert_equal_shape([values, mask])
     return jnp.where(mask, values, 0).sum() / jnp.maximum(mask.sum(), 1)

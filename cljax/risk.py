@@ -27,10 +27,11 @@ def gaussian_quantile(
     mask: Array | None = None,
     use_variance: bool = False,
 ) -> Array:
-    """mean + std * Phi^-1(alpha), with the unbiased variance.
+    """The alpha-quantile of a Gaussian that is fitted to the risks (Kim and Saad, 2024).
 
-    >>> round(float(gaussian_quantile(jnp.array([1.0, 2.0, 3.0]), 0.975)), 2)
-    3.96
+    With the unbiased variance, and Phi the standard normal distribution function, it is::
+
+        mean + std * Phi^-1(alpha)
 
     Args:
         risks: The risks [N].
@@ -39,6 +40,10 @@ def gaussian_quantile(
         mask: False for padding [N].
         use_variance: Put the variance for the standard deviation, as the paper's Algorithm 1
             prints it. The result is then not a quantile.
+
+    Examples:
+        >>> round(float(jax.jit(gaussian_quantile)(jnp.array([1.0, 2.0, 3.0]), 0.975)), 2)
+        3.96
     """
     mask = _mask_for(risks, mask)
     mean, variance = _moments(risks, mask)
@@ -53,10 +58,18 @@ def kde_quantile(
     tail: Scalar | None = None,
     mask: Array | None = None,
 ) -> Array:
-    """The quantile of a Gaussian kernel density estimate. Arguments as in `gaussian_quantile`.
+    """The alpha-quantile of a Gaussian kernel density estimate (Eastwood et al., 2022).
 
-    Solves mean_i Phi((q - r_i) / h) = alpha by bisection, with h = 1.06 std N^(-1/5). The first
-    derivative is the implicit one; the kernel weights are constant in higher ones.
+    With the bandwidth h = 1.06 std N^(-1/5), bisection finds the q for which::
+
+        mean_i Phi((q - r_i) / h) = alpha
+
+    Its first derivative is the implicit one, and does not go through the bisection. The kernel
+    weights are constant in higher derivatives. The arguments are `gaussian_quantile`'s.
+
+    Examples:
+        >>> round(float(jax.jit(kde_quantile)(jnp.array([1.0, 2.0, 3.0]), 0.5)), 3)
+        2.0
     """
     mask = _mask_for(risks, mask)
     tail = _tail(alpha, tail)
@@ -85,13 +98,17 @@ def cvar(
     tail: Scalar | None = None,
     mask: Array | None = None,
 ) -> Array:
-    """The mean of the worst 1 - alpha of the risks. Arguments as in `gaussian_quantile`.
+    """The conditional value at risk: the mean of the worst 1 - alpha of the risks.
 
-    This is the conditional value at risk (Rockafellar and Uryasev, 2000). The risk on the edge of
-    the tail counts in part.
+    The risk on the edge of the tail counts in part, so it equals Rockafellar and Uryasev's (2000)::
 
-    >>> float(cvar(jnp.array([1.0, 2.0, 3.0, 5.0]), 0.5))
-    4.0
+        min over t of t + mean_i max(r_i - t, 0) / (1 - alpha)
+
+    The arguments are `gaussian_quantile`'s.
+
+    Examples:
+        >>> float(jax.jit(cvar)(jnp.array([1.0, 2.0, 3.0, 5.0]), 0.5))
+        4.0
     """
     mask = _mask_for(risks, mask)
     size = _tail(alpha, tail) * jnp.maximum(mask.sum(), 1)
@@ -103,14 +120,19 @@ def cvar(
 def by_environment(
     risks: Array, arrival: Array, *, windows: int, mask: Array | None = None
 ) -> tuple[Array, Array]:
-    """The mean risk in each equal window of time up to the last arrival, and which are not empty.
+    """The mean risk in each of some equal windows of time, and whether each window has any.
 
-    >>> means, mask = by_environment(jnp.array([1.0, 3.0, 7.0]), jnp.array([0, 1, 8]), windows=3)
-    >>> means.tolist(), mask.tolist()
-    ([2.0, 0.0, 7.0], [True, False, True])
+    An example that arrived at time t is in window t // (last arrival // windows + 1). The windows
+    stand for the environments of Eastwood et al. (2022), which a stream does not label.
 
     Args:
         arrival: When each example came, from 0, as in `Buffer.arrival` [N].
+
+    Examples:
+        >>> risks, arrival = jnp.array([1.0, 3.0, 7.0]), jnp.array([0, 1, 8])
+        >>> means, mask = by_environment(risks, arrival, windows=3)
+        >>> means.tolist(), mask.tolist()
+        ([2.0, 0.0, 7.0], [True, False, True])
     """
     mask = _mask_for(risks, mask)
     length = jnp.max(arrival, where=mask, initial=0) // windows + 1
