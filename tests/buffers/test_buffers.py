@@ -1,3 +1,4 @@
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 
@@ -106,7 +107,94 @@ def test_a_full_draw_is_a_permutation():
     assert sorted(drawn["y"].tolist()) == list(range(999))
 
 
+def test_slots_are_those_of_the_sample():
+    memory = ring_add(empty(9), items(range(10, 17)))
+    (drawn, mask), (slots, same) = (
+        draw(KEY, memory, size=8, draws=2) for draw in (buffers.sample, buffers.sample_slots)
+    )
+    assert (drawn["y"] == 10 + slots).all() and (mask == same).all() and mask.sum() == 14
+
+
+def labelled(labels, first=0):
+    return items(labels) | {"x": items(range(first, first + len(labels)))["x"]}
+
+
+def held(memory):
+    """Each example's identity and label."""
+    x, y, arrival = jax.device_get((memory.data["x"], memory.data["y"], memory.arrival))
+    assert (arrival >= 0).tolist() == [slot < int(memory.size) for slot in range(len(y))]
+    return list(zip(x[arrival >= 0, 0].tolist(), y[arrival >= 0].tolist(), strict=True))
+
+
+def lists(elements, size):
+    return st.lists(elements, min_size=size, max_size=size)
+
+
+removable = partial(empty, make=partial(buffers.empty, removable=True))
+append, remove, trim = map(jax.jit, (buffers.append, buffers.remove, buffers.trim))
+balanced_add = jax.jit(partial(buffers.balanced_add, classes=4))
+
+
+@given(
+    lists(st.tuples(lists(st.integers(0, 2), 5), lists(st.booleans(), 12), st.integers(0, 4)), 3)
+)
+def test_appending_removing_and_trimming_match_a_python_list(rounds):
+    memory, expected = removable(7), []
+    for turn, (labels, flags, quota) in enumerate(rounds):
+        memory = append(memory, labelled(labels, 5 * turn), np.array(flags[:5]))
+        expected = (
+            expected + [e for e, f in zip(enumerate(labels, 5 * turn), flags, strict=False) if f]
+        )[:7]
+        assert held(memory) == expected
+        memory = remove(memory, np.array(flags[5:]))
+        expected = [e for e, flag in zip(expected, flags[5:], strict=False) if not flag]
+        assert held(memory) == expected
+        quotas = np.array([quota, 1, 3] if turn else [quota] * 3)
+        memory = trim(memory, quotas if turn else quota)
+        labels = [y for _, y in expected]
+        expected = [(x, y) for i, (x, y) in enumerate(expected) if labels[:i].count(y) < quotas[y]]
+        assert held(memory) == expected
+
+
+def test_after_a_removal_draws_miss_what_went_and_a_reservoir_refills():
+    memory = append(removable(4), items(range(6)))
+    memory = remove(memory, memory.data["y"] % 2 == 0)
+    drawn, mask = buffers.sample(KEY, memory, size=4)
+    assert sorted(drawn["y"][mask].tolist()) == [1, 3]
+    assert reservoir_add(KEY, memory, items([8, 9])).data["y"].tolist() == [1, 3, 8, 9]
+
+
+@given(st.sampled_from([3, 7]), lists(st.tuples(st.integers(0, 3), st.booleans()), 20))
+def test_a_balanced_insert_follows_gdumbs_rule_and_equals_its_examples_one_by_one(capacity, offers):
+    single, (labels, mask) = empty(capacity), map(np.array, zip(*offers, strict=True))
+    for index in np.flatnonzero(mask):
+        before, label = held(single), labels[index]
+        single = balanced_add(KEY, single, labelled([label], index))
+        counts, after = Counter(y for _, y in before), held(single)
+        if len(before) < capacity:
+            assert after == [*before, (index, label)]
+        elif counts[label] < capacity / len({*counts, label}):
+            ((_, lost),) = set(before) - set(after)
+            assert (index, label) in after and counts[lost] == max(counts.values())
+        else:
+            assert after == before
+    chex.assert_trees_all_equal(balanced_add(KEY, empty(capacity), labelled(labels), mask), single)
+
+
+def test_a_balanced_insert_evicts_uniformly_and_levels_a_skewed_stream():
+    memory = append(empty(5), labelled([0, 1, 2, 1, 0]))
+    kept = jax.vmap(lambda key: balanced_add(key, memory, labelled([3])))(KEYS).data["y"]
+    evicted = (kept == 3).sum(0)
+    assert evicted[2] == 0 and uniform(np.delete(evicted, 2))
+    memory = balanced_add(KEY, empty(6), labelled([0] * 12 + [1] * 6 + [2] * 2))
+    assert np.bincount(memory.data["y"]).tolist() == [2, 2, 2]
+
+
 def test_bad_input_is_refused():
+    with pytest.raises(TypeError, match="removable=True"):
+        buffers.trim(empty(2), 1)
+    with pytest.raises(TypeError, match="not removable"):
+        buffers.ring_add(removable(2), items([0]))
     with pytest.raises(InputError, match="capacity"):
         empty(0)
     with pytest.raises(AssertionError, match="shape"):

@@ -2,6 +2,8 @@
 
 import functools
 import inspect
+import pydoc
+import re
 from dataclasses import replace
 
 import jax
@@ -77,9 +79,43 @@ def faulty(fault):
 
 
 @pytest.mark.parametrize("fault", testing.CHECKS)
-def test_each_check_catches_its_fault(fault):
+def test_each_check_catches_its_fault(fault, monkeypatch):
+    monkeypatch.setattr(testing, "CHECKS", (fault,))
     with pytest.raises(AssertionError, match=f"the check {fault} failed"):
         testing.check_method(faulty(fault))
+
+
+@pytest.mark.parametrize("name", ["sgd", "maml"])
+def test_a_learner_that_ascends_its_loss_fails(name):
+    def ascending(model, optimizer):
+        return METHODS[name].load()(model, optax.chain(optimizer, optax.scale(-1)))
+
+    with pytest.raises(AssertionError, match="the check learns failed"):
+        testing.check_method(ascending, family=METHODS[name].family)
+
+
+def test_the_checks_fix_the_precision_of_products():
+    precisions = set()
+
+    def watched(model, optimizer):
+        base = cljax.sgd(model, optimizer)
+
+        def step(*arguments):
+            precisions.add(jax.config.jax_default_matmul_precision)
+            return base.step(*arguments)
+
+        return replace(base, step=step)
+
+    with jax.default_matmul_precision("bfloat16"):
+        testing.Contract(watched).scan_and_vmap()
+    assert precisions == {"highest"}
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_help_is_readable_and_has_an_example(name):
+    text = pydoc.render_doc(METHODS[name].load(), renderer=pydoc.plaintext)
+    assert not re.search(r"Rule\(|<lambda>|Annotated", text)
+    assert "Examples:" in text and "::" in text
 
 
 @pytest.mark.parametrize("name", METHODS)

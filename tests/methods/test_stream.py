@@ -134,6 +134,18 @@ def test_ewc_with_the_exact_fisher_a_decay_and_padding():
     run.check(NEW, lambda w: mean(w, NEW) + 3 * (importance * (w - run.start) ** 2).sum())
 
 
+def test_ewc_can_take_its_fisher_over_the_whole_stage():
+    x = np.random.default_rng(0).normal(size=(70, 4))
+    dataset = cljax.data.dataset(x, np.arange(70) % 3, ["train"] * 60 + ["test"] * 10)
+    stream = cljax.data.batch_stream([cljax.data.whole(dataset)], batch_size=8, epochs=2)
+    learner = cljax.ewc(LINEAR, optax.sgd(RATE), fisher="exact", fisher_examples=0)
+    state = cljax.run(learner, stream).state
+    p = scipy.special.softmax(x[:60] @ np.float64(state.params), axis=1)
+    expected = x[:60].T ** 2 @ (p * (1 - p)) / 60
+    np.testing.assert_allclose(state.extras["importance"], expected, rtol=1e-4)
+    np.testing.assert_array_equal(state.extras["anchor"], state.params)
+
+
 def test_ewc_without_strength_is_sgd():
     run = Trained(cljax.ewc, strength=0.0)
     run.end(OLD)
