@@ -22,7 +22,7 @@ def batch_stream(
     *,
     batch_size: Count,
     seed: Natural = 0,
-    order: Literal["sequential", "shuffled", "blended"] = "sequential",
+    order: Literal["sequential", "shuffled", "blended", "given"] = "sequential",
     pieces: Count = 1,
     overlap: Fraction = 0.5,
     epochs: Count = 1,
@@ -37,43 +37,41 @@ def batch_stream(
 
     Args:
         order: "sequential" makes each domain a stage. "shuffled" mixes them all. "blended" is
-            like "sequential", but each domain fades into the next.
-        pieces: The equal stages that a shuffled stream is cut into.
+            like "sequential", but each domain fades into the next. "given" is like "sequential",
+            but keeps the rows in their order, for test-then-train. A domain of it that has no
+            test examples is tested on its training ones, which shows only what is remembered.
+        pieces: The equal stages that a shuffled stream, or a given one, is cut into.
         overlap: The share of a blended domain that is mixed with its neighbours.
         held_out: The name of a domain, or the names of several, to test on, but not to train on.
         task_incremental: Let each test choose only among its own domain's classes.
         test_split: The split to test on.
     """
     numbering = Numbering.of(domains)
-    names = [domain.name for domain in numbering.domains]
-    held_out = [held_out] if isinstance(held_out, str) else held_out
-    for name in held_out:
-        if name not in names:
-            raise InputError(f"cannot hold out {name!r}: the domains are {', '.join(names)}")
-    used = [domain for domain in domains if domain.name not in held_out]
-    if not used:
-        raise InputError("every domain is held out, so there is nothing to train on")
-    if pieces > 1 and order != "shuffled":
-        raise InputError(f"only a shuffled stream is cut into pieces, and this one is {order}")
+    used = numbering.less(domains, held_out)
+    if pieces > 1 and order not in ("shuffled", "given"):
+        raise InputError(f"only a shuffled or given stream is cut into pieces, and this is {order}")
+    pooled = order == "shuffled" or pieces > 1
     sizes = [len(domain.rows("train")) for domain in used]
 
     def shuffled(index: int, epoch: int) -> np.ndarray:
         rng = np.random.default_rng([seed, index, epoch])
-        members = used if order == "shuffled" else [used[index]]
+        members = used if pooled else [used[index]]
         entries = np.concatenate([numbering.entries(domain, "train") for domain in members])
-        return entries[rng.permutation(len(entries))]
+        return entries if order == "given" else entries[rng.permutation(len(entries))]
 
-    if order == "shuffled":
+    labels: list[tuple[str, ...]] = [(domain.name,) for domain in used]
+    lengths = sizes
+    if pooled:
         if pieces > sum(sizes):
             raise InputError(f"{sum(sizes)} examples cannot be cut into {pieces} pieces")
-        labels = [tuple(dict.fromkeys(domain.name for domain in used))] * pieces
-        lengths = [len(part) for part in np.array_split(np.empty((sum(sizes), 0)), pieces)]
-    else:
-        labels, lengths = [(domain.name,) for domain in used], sizes
+        owners = np.array_split(np.arange(len(used)).repeat(sizes), pieces)
+        held = [range(len(used)) if order == "shuffled" else np.unique(part) for part in owners]
+        labels = [tuple(dict.fromkeys(used[index].name for index in each)) for each in held]
+        lengths = list(map(len, owners))
 
     @functools.lru_cache(maxsize=1)  # Only the stage in hand is ever in memory.
     def stage_order(stage: int, epoch: int) -> np.ndarray:
-        if order == "shuffled":
+        if pooled:
             return np.array_split(shuffled(0, epoch), pieces)[stage]
         if order == "blended":
             return _blend(lambda index: shuffled(index, epoch), sizes, stage, overlap)
@@ -106,15 +104,18 @@ def batch_stream(
             "the data sets number their classes differently: pass them through `aligned`"
         )
 
+    def tested(domain: Domain) -> str:
+        return "train" if order == "given" and not domain.dataset.split.any() else test_split
+
     def test(domain: Domain, size: int) -> Feed:
         # Domains of like size share a batch size, and so a compiled program.
         like = (other for other in test_sizes if _size_class(other) == _size_class(size))
-        entries = functools.cache(lambda _: numbering.entries(domain, test_split))
+        entries = functools.cache(lambda _: numbering.entries(domain, tested(domain)))
         feed = _feed((domain.name,), entries, size, min(max(like), _TEST_BATCH), 1)
         own = np.isin(np.arange(classes), domain.classes)
         return replace(feed, allowed=own | (not task_incremental), own=own)
 
-    test_sizes = [len(domain.rows(test_split)) for domain in numbering.domains]
+    test_sizes = [len(domain.rows(tested(domain))) for domain in numbering.domains]
     tests = tuple(map(test, numbering.domains, test_sizes))
     return assembled(numbering, stages, tests, classes=classes)
 

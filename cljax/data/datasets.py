@@ -65,12 +65,14 @@ class Domain:
         classes: The labels that belong to the domain.
         pixels: For each entry of a flattened input, the entry that it is read from, or -1 for
             zero. None leaves inputs as they are.
+        numbered_name: A second name, with classes by their labels, such as "classes 0-1".
     """
 
     name: str
     dataset: Dataset
     classes: tuple[int, ...]
     pixels: np.ndarray | None = None
+    numbered_name: str = ""
 
     def rows(self, split: str) -> np.ndarray:
         """The data set's rows that are in this domain and in `split`."""
@@ -119,9 +121,12 @@ def dataset(
         ways: The fewest classes in a part of a split by class. Regression needs one.
     """
     x = as_array(name, x)
+    shape = x.shape
+    if x.ndim and x.size:
+        x = _inputs(name, x, images, x.dtype == np.int32 and x.ndim <= 2 if ids is None else ids)
     data = labelled(
         name,
-        x.shape,
+        shape,
         y,
         split,
         class_names=class_names,
@@ -133,16 +138,20 @@ def dataset(
     )
     if not regression:
         arrays.refuse_alike(classes_by_split(name, data))
-    if ids or (ids is None and x.dtype == np.int32 and x.ndim <= 2):
-        return replace(data, x=arrays.to_ids(name, arrays.laid_out(name, x, images=False)))
-    flat = arrays.laid_out(name, x, images)
-    if flat.ndim < 4 and (blurred := np.flatnonzero(arrays.origins([flat]))).size:
+    return replace(data, x=x)
+
+
+def _inputs(name: str, x: np.ndarray, images: bool, ids: bool) -> np.ndarray:
+    laid_out = arrays.laid_out(name, x, images and not ids)
+    if ids:
+        return arrays.to_ids(name, laid_out)
+    if laid_out.ndim < 4 and (blurred := np.flatnonzero(arrays.origins([laid_out]))).size:
         warnings.warn(
             f"float32 cannot tell the values of feature {blurred[0]} of {name} apart: subtract "
             "their first value, or use `read`, which does",
-            stacklevel=3,
+            stacklevel=4,
         )
-    return replace(data, x=arrays.inputs_from(name, x, images))
+    return arrays.inputs_from(name, x, images)
 
 
 def labelled(

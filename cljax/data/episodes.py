@@ -29,6 +29,7 @@ def episode_stream(
     test_split: Literal["val", "test"] = "test",
     cumulative: bool = False,
     switch_every: Natural = 0,
+    held_out: str | Sequence[str] = (),
 ) -> Stream:
     """One stage of episodes for each domain, in order. A domain may come twice.
 
@@ -45,10 +46,15 @@ def episode_stream(
         cumulative: Draw each of a stage's episodes from any of the domains so far.
         switch_every: If not 0, all stages join into one. After each episode it switches to
             another domain, at random, with a chance of one in so many.
+        held_out: The name of a domain, or the names of several, to test on, but not to train on.
     """
     staged = [whole(domain) for domain in domains]
     numbering = Numbering.of(staged)
-    ways = ways if numbering.targets is None else 1
+    staged = numbering.less(staged, held_out)
+    if numbering.targets is not None:
+        ways = 1
+    elif ways < 2:
+        raise InputError("an episode of one class has only one answer: give at least 2 ways")
 
     def feed(sources: list[Domain], split: str, count: int, asked: int, entropy: list[int]) -> Feed:
         named = {d.name: d for d in sources}
@@ -99,11 +105,10 @@ def episode_stream(
         feed(sources, "train", episodes, queries, [0, seed, stage])
         for stage, sources in enumerate(members)
     )
+    seeds = [zlib.crc32((d.numbered_name or d.name).encode()) for d in numbering.domains]
     tests = tuple(
-        feed(
-            [domain], test_split, test_episodes, test_queries, [1, zlib.crc32(domain.name.encode())]
-        )
-        for domain in numbering.domains
+        feed([domain], test_split, test_episodes, test_queries, [1, own])
+        for domain, own in zip(numbering.domains, seeds, strict=True)
     )
     return assembled(numbering, stages, tests, classes=ways, episodic=True)
 

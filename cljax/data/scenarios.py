@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
@@ -17,16 +18,55 @@ def whole(source: Dataset | Domain) -> Domain:
 
 
 @checked
-def split(source: Dataset | Domain, *, count: Count) -> list[Domain]:
-    """Cuts the classes, in order, into `count` groups that are as even as can be."""
+def split(
+    source: Dataset | Domain,
+    *,
+    count: Count,
+    first: Natural = 0,
+    order: Literal["natural", "random"] | int = "natural",
+    seed: Natural = 0,
+) -> list[Domain]:
+    """Cuts the classes into `count` groups that are as even as can be.
+
+    Args:
+        first: If not 0, the classes in the first group. The other groups share the rest.
+        order: "natural" keeps the classes' order, and "random" shuffles them by `seed`. A number
+            shuffles them as `numpy.random.RandomState(order).permutation` does: 1993 is iCaRL's.
+    """
     base = whole(source)
-    if count > len(base.classes):
-        raise InputError(f"{base.name} has {len(base.classes)} classes: too few for {count} groups")
-    groups = [tuple(group.tolist()) for group in np.array_split(base.classes, count)]
-    return [
-        replace(base, name=_name(source, f"classes {group[0]}-{group[-1]}"), classes=group)
-        for group in groups
-    ]
+    classes = np.array(base.classes)
+    if order != "natural":
+        own = seed if order == "random" else order
+        if not (isinstance(own, int | np.integer) and 0 <= own < 2**32):
+            raise InputError(f"the classes' order is natural, random or a seed, not {order!r}")
+        classes = np.random.RandomState(own).permutation(classes)
+    if max(first, 1) + count - 1 > len(classes):
+        after = f", with {first} in the first" if first else ""
+        raise InputError(
+            f"{base.name} has {len(classes)} classes: too few for {count} groups{after}"
+        )
+    if count == 1 and first not in (0, len(classes)):
+        raise InputError(f"one group must hold all {len(classes)} classes, not the first {first}")
+    groups = np.array_split(classes, count)
+    if first and count > 1:
+        groups = [classes[:first], *np.array_split(classes[first:], count - 1)]
+    return [_of_classes(source, tuple(sorted(group.tolist()))) for group in groups]
+
+
+def _of_classes(source: Dataset | Domain, group: tuple[int, ...]) -> Domain:
+    base = whole(source)
+    names = [base.dataset.class_names[label] for label in group]
+    adjoining = base.classes.index(group[-1]) - base.classes.index(group[0]) == len(group) - 1
+    numbered = f"classes {group[0]}-{group[-1]}" if adjoining else ""
+    if adjoining and names == list(map(str, group)):
+        own = numbered
+    elif len(names) <= 2:
+        own = f"class{'es' * (len(names) - 1)} {' and '.join(names)}"
+    elif adjoining:
+        own = f"classes {names[0]} to {names[-1]}"
+    else:
+        own = f"classes {names[0]}, {names[1]} and {len(names) - 2} more"
+    return replace(_renamed(source, own, numbered or own), classes=group)
 
 
 def rotated(source: Dataset | Domain, *, angles: Sequence[float]) -> list[Domain]:
@@ -35,9 +75,7 @@ def rotated(source: Dataset | Domain, *, angles: Sequence[float]) -> list[Domain
     shape = base.dataset.x.shape[1:]
     if len(shape) not in (2, 3):
         raise InputError(f"only images rotate, and {base.name}'s examples have shape {shape}")
-    return [
-        _rearranged(base, _name(source, f"{angle:g}°"), _rotation(shape, angle)) for angle in angles
-    ]
+    return [_rearranged(source, f"{angle:g}°", _rotation(shape, angle)) for angle in angles]
 
 
 @checked
@@ -46,19 +84,25 @@ def permuted(source: Dataset | Domain, *, count: Count, seed: Natural = 0) -> li
     base, rng = whole(source), np.random.default_rng(seed)
     size = base.dataset.x[0].size
     return [
-        _rearranged(base, _name(source, f"permutation {index + 1}"), rng.permutation(size))
+        _rearranged(source, f"permutation {index + 1}", rng.permutation(size))
         for index in range(count)
     ]
 
 
-def _name(source: Dataset | Domain, own: str) -> str:
-    return f"{source.name}, {own}" if isinstance(source, Domain) else own
+def _renamed(source: Dataset | Domain, own: str, numbered: str) -> Domain:
+    if isinstance(source, Domain):
+        own, numbered = (
+            f"{source.name}, {own}",
+            f"{source.numbered_name or source.name}, {numbered}",
+        )
+    return replace(whole(source), name=own, numbered_name="" if numbered == own else numbered)
 
 
-def _rearranged(base: Domain, name: str, pixels: np.ndarray) -> Domain:
+def _rearranged(source: Dataset | Domain, name: str, pixels: np.ndarray) -> Domain:
+    base = _renamed(source, name, name)
     if base.pixels is not None:
         pixels = np.where(pixels < 0, -1, base.pixels[pixels])
-    return replace(base, name=name, pixels=pixels.astype(np.int32))
+    return replace(base, pixels=pixels.astype(np.int32))
 
 
 def _rotation(shape: tuple[int, ...], degrees: float) -> np.ndarray:

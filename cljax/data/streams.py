@@ -72,6 +72,21 @@ class Numbering:
             )
         return cls(tuple(named.values()))
 
+    def less(self, domains: Sequence[Domain], held_out: str | Sequence[str]) -> list[Domain]:
+        """The domains to train on. Those that are held out need only have test examples."""
+        names = {d.numbered_name: d.name for d in self.domains} | {
+            d.name: d.name for d in self.domains
+        }
+        held_out = [held_out] if isinstance(held_out, str) else held_out
+        for name in held_out:
+            if not name or name not in names:
+                listed = ", ".join(repr(domain.name) for domain in self.domains)
+                raise InputError(f"cannot hold out {name!r}: the domains are {listed}")
+        used = [domain for domain in domains if domain.name not in map(names.get, held_out)]
+        if not used:
+            raise InputError("every domain is held out, so there is nothing to train on")
+        return used
+
     @property
     def datasets(self) -> tuple[Dataset, ...]:
         return tuple(dict.fromkeys(domain.dataset for domain in self.domains))
