@@ -18,6 +18,16 @@ from .engine.api import Result as Result
 from .engine.api import run as run
 from .frozen import Frozen as Frozen
 from .frozen import freeze as freeze
+from .methods.closed_form.adapted import ranpac_adapted as ranpac_adapted
+from .methods.closed_form.analytic import compact as compact
+from .methods.closed_form.analytic import novelty as novelty
+from .methods.closed_form.analytic import subtract as subtract
+from .methods.closed_form.class_means import fecam as fecam
+from .methods.closed_form.class_means import ncm as ncm
+from .methods.closed_form.class_means import slda as slda
+from .methods.closed_form.random_features import acil as acil
+from .methods.closed_form.random_features import klda as klda
+from .methods.closed_form.random_features import ranpac as ranpac
 from .methods.episodic.anil import anil as anil
 from .methods.episodic.bomvi import bomvi as bomvi
 from .methods.episodic.dpmm import dpmm as dpmm

@@ -19,8 +19,8 @@ from cljax.experiment.store.checkpoints import Checkpoints
 from cljax.methods.registry import METHODS
 
 KEY = jax.random.key(0)
-DISTINCT = [name for name in METHODS if name not in ("joint", "toe", "vcbml-nor")]
-"""The others have the same programs as `sgd`, `tfs` and `vcbml`, on other data or another float."""
+DISTINCT = [name for name in METHODS if name not in ("joint", "toe", "vcbml-nor", "acil")]
+"""The others are `sgd`, `tfs`, `vcbml` and `ranpac`, on other data or with another float."""
 ROOT = Path(__file__).parent.parent
 
 

@@ -124,6 +124,7 @@ def _rule(annotation: str) -> Rule | None:
 
 
 _BOUNDARIES, _FEATURES = Needs(boundaries=True), Needs(features=True)
+_CLOSED_FORM = Needs(optimizer=False, one_pass=True)
 
 METHODS = {
     "quantile": Method("stream.quantile:quantile", "quantile replay (Kim and Saad)"),
@@ -150,6 +151,29 @@ METHODS = {
     "er-ace": Method("stream.er_ace:er_ace", "replay with an asymmetric cross-entropy"),
     "si": Method("stream.si:si", "synaptic intelligence", needs=_BOUNDARIES),
     "cls-er": Method("stream.cls_er:cls_er", "replay guided by two weight averages"),
+    "ncm": Method("closed_form.class_means:ncm", "the nearest class mean", needs=_CLOSED_FORM),
+    "slda": Method(
+        "closed_form.class_means:slda", "streaming linear discriminant analysis", needs=_CLOSED_FORM
+    ),
+    "fecam": Method(
+        "closed_form.class_means:fecam", "a covariance for each class", needs=_CLOSED_FORM
+    ),
+    "acil": Method(
+        "closed_form.random_features:acil", "ranpac at a fixed ridge", needs=_CLOSED_FORM
+    ),
+    "ranpac": Method(
+        "closed_form.random_features:ranpac",
+        "ridge regression on random features",
+        needs=_CLOSED_FORM,
+    ),
+    "klda": Method(
+        "closed_form.random_features:klda", "slda on random Fourier features", needs=_CLOSED_FORM
+    ),
+    "ranpac-adapted": Method(
+        "closed_form.adapted:ranpac_adapted",
+        "ranpac on a network that is tuned on the first stage",
+        needs=Needs(boundaries=True, features=True),
+    ),
     "vcbml": Method(
         "episodic.vcbml.algorithm:vcbml",
         "a CRP mixture of meta-learners (Zhang et al.)",

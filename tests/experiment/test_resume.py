@@ -58,8 +58,10 @@ def test_every_method_resumes_in_a_new_process_to_the_same_bit(tmp_path, family,
     monkeypatch.setattr(build_data, "_dataset", fixed_data)
     monkeypatch.setattr(plots, "png", lambda figure: b"")
     commands, methods = [], [name for name in DISTINCT if METHODS[name].family == family]
+    methods = [name for name in methods if METHODS[name].needs.optimizer]
     for method in methods:
         flags = ["--method", method, "--budget", "smoke", *TINY[family].split()]
+        flags += ["--random-features", "8"] * ("random_features" in METHODS[method].settings)
         assert train(tmp_path / method, *flags) == 0
         out = tmp_path / f"{method}-stopped"
         assert stopped(out, *flags, after=15 if family == "stream" else 8) == 1

@@ -70,7 +70,9 @@ def test_the_meta_gradient_through_an_nnx_module_equals_finite_differences():
     assert float(slope) == pytest.approx(float(trees.dot(gradient, gradient)), rel=0.02)
 
 
-@pytest.mark.parametrize("name", [n for n in DISTINCT if "vcbml-" not in n])
+@pytest.mark.parametrize(
+    "name", [n for n in DISTINCT if METHODS[n].needs.optimizer and "vcbml-" not in n]
+)
 def test_every_method_traces_with_an_nnx_module_and_a_chained_optimiser(name):
     optimizer = optax.chain(
         optax.clip_by_global_norm(1), optax.adamw(optax.linear_schedule(1, 0, 9))

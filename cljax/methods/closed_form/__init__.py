@@ -1,0 +1,1 @@
+"""Learners that gather sums and solve for their weights, with no gradient."""
