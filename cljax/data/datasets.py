@@ -4,8 +4,8 @@ import functools
 import hashlib
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import numpy.typing as npt
@@ -13,6 +13,9 @@ import numpy.typing as npt
 from cljax.checks import Count, InputError, Natural, Probability, checked
 from cljax.data import arrays, limits, splits
 from cljax.data.splits import SPLITS
+
+if TYPE_CHECKING:
+    from cljax.data.schema import Schema
 
 SplitBy = Literal["example", "class"] | None
 
@@ -29,6 +32,9 @@ class Dataset:
         targets: For regression, the quantities [N, T]. `y` is then each example's group.
         columns: The names of a table's features.
         split_made: How the split was made, if the data came without a suitable one.
+        schema: What it was read by, if it came from `read` or `load`.
+        fingerprint: A hash of what an encoder was given. It stands for `x` in the summary, since
+            features are rounded differently from one machine to the next.
     """
 
     name: str
@@ -39,13 +45,15 @@ class Dataset:
     targets: np.ndarray | None = None
     columns: tuple[str, ...] | None = None
     split_made: str | None = None
+    schema: "Schema | None" = field(default=None, repr=False)
+    fingerprint: str = ""
 
     @functools.cached_property
     def summary(self) -> dict[str, Any]:
         """The data's size and hash."""
         digest = hashlib.sha256(repr((self.x.shape, self.x.dtype.name)).encode())
         for array in (
-            self.x,
+            np.frombuffer(self.fingerprint.encode(), np.uint8) if self.fingerprint else self.x,
             self.y,
             self.split,
             self.y[:0] if self.targets is None else self.targets,
@@ -245,9 +253,17 @@ def with_validation(data: Dataset, *, fraction: Probability = 0.1, seed: Natural
 @checked
 def subsampled(data: Dataset, *, examples: Count, seed: Natural = 0) -> Dataset:
     """Keeps at most `examples` of each split, chosen at random."""
-    rng = np.random.default_rng(seed)
-    kept = [rng.permutation(np.flatnonzero(data.split == s))[:examples] for s in range(len(SPLITS))]
-    rows = np.sort(np.concatenate(kept))
+    return part_of(data, some_rows(data, examples, seed))
+
+
+def some_rows(data: Dataset, examples: int, seed: int | None) -> np.ndarray:
+    """At most `examples` rows of each split: at random, or the first if there is no `seed`."""
+    order: Any = np.asarray if seed is None else np.random.default_rng(seed).permutation
+    kept = [order(np.flatnonzero(data.split == split))[:examples] for split in range(len(SPLITS))]
+    return np.sort(np.concatenate(kept))
+
+
+def part_of(data: Dataset, rows: np.ndarray) -> Dataset:
     targets = None if data.targets is None else data.targets[rows]
     return replace(data, x=data.x[rows], y=data.y[rows], split=data.split[rows], targets=targets)
 

@@ -1,13 +1,15 @@
 """Brings inputs to one shape and one scale, or through an encoder."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from cljax.checks import InputError
-from cljax.data import arrays
+from cljax.data import arrays, limits
 from cljax.data.catalogue.named import stretched
 from cljax.data.readers import images
 from cljax.data.readers.contents import Contents
@@ -120,6 +122,20 @@ def check_encoder(schema: Schema, encode: Encode | None, where: str) -> None:
     if encode is not None and not schema.modality:
         remedy = "give --text-column, or no --encoder" if schema.columns else "give no --encoder"
         raise InputError(f"{where} has no {encode.modality} input for the encoder: {remedy}")
+
+
+def fingerprint(source: Contents, schema: Schema) -> str:
+    """A hash of the texts, arrays and sizes of files that an encoder is given."""
+    digest = hashlib.sha256()
+    for rows in limits.blocks(source.x) if source.x is not None else ():
+        digest.update(np.ascontiguousarray(source.x[rows]).tobytes())  # type: ignore[index]
+    for _, content in source.pictures:
+        if isinstance(content, Path):
+            digest.update(b"%d," % content.stat().st_size)
+    for frame in source.frames:
+        for name in (column.name for column in schema.columns if column.kind == "text"):
+            digest.update(repr(frame.cells(name).to_pylist()).encode())
+    return digest.hexdigest()
 
 
 def encoded(source: Contents, schema: Schema, encode: Encode) -> np.ndarray:

@@ -24,7 +24,9 @@ def read(
     *,
     schema: Schema | None = None,
     encode: Encode | None = None,
+    examples: Natural = 0,
     announce: Callable[[Schema], object] | None = None,
+    resuming: Schema | None = None,
     **options: Any,
 ) -> tuple[Schema, list[Dataset]]:
     """Reads all of a run's sources in one way, and gives a data set for each of their domains.
@@ -45,7 +47,10 @@ def read(
         schema: That of earlier data, to read these in the same way and with the same options.
             The schema that comes back has any new classes after the old ones.
         encode: Turns texts or images into inputs. It is given paths, and decodes them itself.
+        examples: If not 0, keep so many of each split: at random, or the first if `ordered`.
         announce: Is called with the schema before anything is encoded, to print it.
+        resuming: What an earlier call decided of these same sources. Its label and its columns'
+            kinds are kept, and not guessed again. If it has none, the likeliest guess is taken.
 
     Keyword Args:
         split_by, split_seed, ways, regression: As `dataset` has them.
@@ -62,16 +67,21 @@ def read(
         encoding: Of text tables, as Python names it.
     """
     fresh = schema is None
-    schema, order, found, sets = _surveyed(sources, data_dir, schema, encode, options)
+    schema, order, found, sets = _surveyed(sources, data_dir, schema, encode, options, resuming)
     if announce:
         announce(schema)
     inputs.check_encoder(schema, encode, found[0].where)
-    for index, source in enumerate(found) if encode else ():
-        assert encode is not None
-        x = inputs.encoded(source, schema, encode)
-        sets[index] = replace(sets[index], x=x)
-        if fresh:
-            schema = replace(schema, shape=x.shape[1:], dtype=x.dtype.name)
+    for index, source in enumerate(found):
+        if examples:
+            rows = datasets.some_rows(sets[index], examples, None if schema.options.ordered else 0)
+            sets[index], source = datasets.part_of(sets[index], rows), source.inputs_of(rows)
+        if encode is not None:
+            x = inputs.encoded(source, schema, encode)
+            sets[index] = replace(sets[index], x=x, fingerprint=inputs.fingerprint(source, schema))
+            if fresh:
+                record = getattr(encode, "record", None)
+                schema = replace(schema, shape=x.shape[1:], dtype=x.dtype.name, encoder=record)
+    sets = [replace(data, schema=schema) for data in sets]
     return schema, [sets[index] for index in order]
 
 
@@ -120,9 +130,13 @@ def _surveyed(
     schema: Schema | None,
     encode: Encode | None,
     given: dict[str, Any],
+    resuming: Schema | None = None,
 ) -> tuple[Schema, list[int], list[Contents], list[Dataset]]:
     """The schema, the stages as indices, and each distinct domain as read and as a data set."""
     fresh, stored = schema is None, schema or Schema()
+    if resuming:
+        kept = ("label", "columns", "header")
+        stored = replace(stored, **{name: getattr(resuming, name) for name in kept})
     schema = replace(stored, options=stored.options.changed(**given))
     sources = _as_list(sources)
     named.check_available([s for s in sources if named.is_name(s)], data_dir)
@@ -140,7 +154,7 @@ def _surveyed(
     if frames:
         from cljax.data import tabular  # Arrow is slow to import.
 
-        schema, cut = tabular.with_labels(flat, schema, fresh)
+        schema, cut = tabular.with_labels(flat, schema, fresh, ask=not resuming)
         pieces = dict(zip(flat, cut, strict=True))
         opened = {p: [d for each in domains for d in pieces[each]] for p, domains in opened.items()}
     elif schema.options.time_column or (fresh and schema.options.domain_column):
@@ -246,12 +260,14 @@ def _with_classes(sources: Sequence[Contents], schema: Schema) -> tuple[Schema, 
             ordered=options.ordered,
         )
         if data.split_made and source.split is not None and len(np.unique(source.split)) > 1:
-            source.notes.append(f"the split of {source.where} is made again, {data.split_made}")
+            source.notes.append(f"the split that {source.where} came with does not suit")
+        if data.split_made:
+            source.notes.append(f"a split is made {data.split_made}")
         taken = any(source.name == other.name for other in sets)
         sets.append(
             replace(data, name=f"{source.name} ({len(sets) + 1})" if taken else source.name)
         )
-    if not options.regression:
+    if not options.regression and options.split_by != "class":  # Episodes match no names.
         spellings: dict[str, Sequence[str]] = {"the earlier data": schema.class_names}
         for source, data in zip(sources, sets, strict=True):
             spellings |= datasets.classes_by_split(source.where, data)

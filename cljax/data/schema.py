@@ -78,6 +78,7 @@ class Schema:
         counts: How many examples each class has in the sources that were read last.
         columns: A table's features, in order. An encoder's come before all others.
         modality: "text" or "image", if the inputs need an encoder of that kind.
+        encoder: That encoder's `record`, if it has one.
         sizes: The name of each data set that was read last, and the sizes of its three splits.
         notes: What was guessed or passed over in reading those.
         options: The user's choices, which later files are read with too.
@@ -97,6 +98,7 @@ class Schema:
     counts: tuple[int, ...] = ()
     columns: tuple[Column, ...] = ()
     modality: str = ""
+    encoder: dict[str, Any] | None = field(default=None, hash=False, repr=False)
     sizes: tuple[tuple[str, int, int, int], ...] = ()
     notes: tuple[str, ...] = ()
     options: Options = field(default_factory=Options)
@@ -217,6 +219,7 @@ class Schema:
             values = {name: _frozen(value) for name, value in stored.items() if name != "format"}
             values["options"] = Options().changed(**values["options"])
             values["columns"] = tuple(Column(**column) for column in values["columns"])
+            values["encoder"] = stored.get("encoder")
             return cls(**values)
         except (KeyError, TypeError) as error:
             raise InputError(f"the stored schema is damaged ({error}): restore it") from error

@@ -14,14 +14,14 @@ from cljax.data.schema import Column, Schema
 
 
 def with_labels(
-    sources: Sequence[Contents], schema: Schema, fresh: bool
+    sources: Sequence[Contents], schema: Schema, fresh: bool, ask: bool
 ) -> tuple[Schema, list[list[Contents]]]:
     """Each source's domains, with their labels. A `fresh` schema gets its columns' roles."""
     frames, options = [frame for source in sources for frame in source.frames], schema.options
     for frame in frames:
         roles.refuse_total(frame)
     if not schema.columns:
-        schema = roles.decided(frames, schema)
+        schema = roles.decided(frames, schema, ask)
     else:
         for frame in frames:
             roles.name_columns(frame, schema)

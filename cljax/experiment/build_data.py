@@ -1,19 +1,20 @@
-"""Turns a resolved `Config` into data sets, streams and a layout."""
+"""Turns a resolved `Config` into data sets and streams."""
 
 import functools
-import os
-from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from cljax import data
 from cljax.checks import InputError, require
-from cljax.data import Dataset, Domain, Stream
-from cljax.data.datasets import subsampled
+from cljax.data import Dataset, Domain, Schema, Stream
+from cljax.data.catalogue import named
+from cljax.data.datasets import part_of, subsampled
+from cljax.data.schema import Encode
 from cljax.data.splits import TRAIN, VAL
+from cljax.experiment.build_encoder import encode_of
 from cljax.experiment.config import Config, dataset_names
 from cljax.methods.registry import method_named
 
@@ -22,43 +23,88 @@ _EPISODE_SETTINGS = (
     "episodes", "meta_batch", "ways", "shots", "queries", "test_episodes", "test_queries",
     "switch_every",
 )  # fmt: skip
-_READING = ("split_seed", "regression", "image_size", "class_depth", "label_column", "decimal")
+_READING = (
+    "split_seed", "regression", "inputs", "class_depth", "domain_folders", "label_column",
+    "text_column", "time_column", "domain_column", "category_columns", "ignore_columns", "header",
+    "decimal", "date_order", "encoding",
+)  # fmt: skip
+_VIEWS = ("angles", "rotations", "permutations")
 _LEAST_STEPS = 300
 
 
-def datasets_of(config: Config, data_dir: str | None) -> list[Dataset]:
-    """The data sets, in the order of their stages."""
-    values = config.settings
-    if not config.sources:
-        names = dataset_names(config.preset, values)
-        return [_dataset(name, data_dir, values.get("examples", 0)) for name in names]
-    places = {source: _place(source) for source in config.sources}
-    loaded: dict[str, Dataset] = {}
-    for source, place in places.items():
-        if place not in loaded:
-            found = data.load(source, data_dir, **reading_of(config))
-            if any(found.name == other.name for other in loaded.values()):
-                found = replace(found, name=f"{found.name} ({len(loaded) + 1})")
-            examples = values.get("examples", 0)
-            loaded[place] = subsampled(found, examples=examples) if examples else found
-    datasets = data.aligned([loaded[places[source]] for source in config.sources])
+def datasets_of(
+    config: Config,
+    data_dir: str | None,
+    *,
+    announce: Callable[[Schema], object] | None = None,
+    resuming: Schema | None = None,
+) -> list[Dataset]:
+    """The data sets, in the order of their stages. `data.read` describes the keywords."""
+    sources = config.sources or dataset_names(config.preset, config.settings)
+    named.check_available([source for source in sources if named.is_name(source)], data_dir)
+    encode = encode_of(config, resuming.encoder if resuming else None)
+    examples = config.settings.get("examples", 0)
+    if not (config.sources or encode or config.ordered or sources[0] in named.AS_FILES):
+        return [_dataset(name, data_dir, examples) for name in sources]
+    # Pixels must be turned or shuffled before an encoder sees them.
+    later = encode if _scenario(config) in _VIEWS else None
+    read: Callable[..., tuple[Schema, list[Dataset]]] = functools.partial(
+        data.read,
+        data_dir=data_dir,
+        encode=None if later else encode,
+        examples=examples,
+        announce=announce,
+        resuming=resuming,
+        **reading_of(config),
+    )
+    if config.sources:
+        datasets = read(sources)[1]
+    else:  # A benchmark's data sets keep their own numbering of classes.
+        found = {name: read([name])[1] for name in dict.fromkeys(sources)}
+        datasets = [each for name in sources for each in found[name]]
     if datasets[0].targets is None and len(datasets[0].class_names) < 2:
         raise InputError(f"every example of {datasets[0].name} has one label: check the labels")
-    return datasets
+    if _scenario(config) != "whole" and len(datasets) > 1:
+        raise InputError(f"--scenario cuts one source into stages, and {sources[0]} has domains")
+    return _encoded(_cut(config, datasets, config.seeds[0]), later) if later else datasets
 
 
 def reading_of(config: Config) -> dict[str, Any]:
-    """The arguments with which `data.load` reads a user's source for this experiment."""
-    values = config.settings
-    found = {name: values[name] for name in _READING if name in values}
-    found["ignore_columns"] = [name for name in values.get("ignore_columns", "").split(",") if name]
+    """The options with which `data.read` reads this experiment's sources."""
+    found: dict[str, Any] = {"ordered": config.ordered}
+    if not config.sources:
+        return found
+    found |= {name: config.general(name) for name in _READING}
+    for name in ("category_columns", "ignore_columns"):
+        found[name] = [word for word in found[name].split(",") if word]
+    found["image_size"] = 0 if config.general("encoder") else config.general("image_size")
     if config.family == "stream":
         return found | {"split_by": "example"}
-    return found | {"split_by": "class", "ways": values["ways"]}
+    return found | {"split_by": "class", "ways": config.settings["ways"]}
 
 
-def _place(source: str) -> str:
-    return os.path.realpath(Path(source).expanduser()) if os.path.exists(source) else source
+def schema_of(dataset: Dataset) -> Schema:
+    """The one that a data set was read by, or else that of its arrays."""
+    if dataset.schema:
+        return dataset.schema
+    found = Schema(shape=dataset.x.shape[1:], dtype=dataset.x.dtype.name)
+    if dataset.targets is None:
+        return replace(found, class_names=dataset.class_names)
+    return replace(found, options=found.options.changed(regression=True))
+
+
+def _encoded(domains: Sequence[Domain], encode: Encode) -> list[Dataset]:
+    """Each view of a data set, as a data set of what the encoder makes of it."""
+    done = []
+    for domain in domains:
+        source, pixels = domain.dataset, np.asarray(domain.pixels)
+        x = np.where(pixels < 0, 0, source.x.reshape(len(source.x), -1)[:, pixels])
+        view = replace(source, name=domain.name, x=x.reshape(source.x.shape))
+        options = asdict(schema_of(source).options)
+        done.append(
+            replace(data.read([view], encode=encode, **options)[1][0], split_made=source.split_made)
+        )
+    return done
 
 
 @functools.lru_cache(maxsize=8)
@@ -85,19 +131,27 @@ def validating(config: Config, datasets: Sequence[Dataset]) -> list[Dataset]:
     """The data sets with a validation split, if the experiment reports on one and they lack it."""
     if config.family == "episodic" or config.settings["test_split"] == "test":
         return list(datasets)
+    if config.ordered and not any(each.split.any() for each in datasets):
+        # Settings for a stream in time are chosen on its start, so as not to learn from its future.
+        return [part_of(datasets[0], np.arange(-(-len(datasets[0].y) // 10)))]
     done = {d: d if VAL in d.split else data.with_validation(d) for d in dict.fromkeys(datasets)}
     return [done[each] for each in datasets]
 
 
 def stream_of(config: Config, datasets: Sequence[Dataset], seed: int) -> Stream:
-    values, domains = config.settings, _domains(config, datasets, seed)
+    values = config.settings
+    if _scenario(config) in _VIEWS and config.general("encoder"):
+        domains = list(map(data.whole, datasets))
+    else:
+        domains = _cut(config, datasets, seed)
     options = {"seed": seed, "test_split": values["test_split"]}
     if config.family == "episodic":
         options |= {name: values[name] for name in _EPISODE_SETTINGS}
         cumulative = method_named(config.method).feed == "cumulative"
         stream = data.episode_stream(domains, cumulative=cumulative, **options)
     else:
-        names, held_out = [domain.name for domain in domains], []
+        names = [name for d in domains for name in (d.name, d.numbered_name) if name]
+        held_out = []
         if values["held_out"] != "none":
             angle = f"{values['held_out']}°"
             held_out = [angle if angle in names else values["held_out"]]
@@ -107,9 +161,13 @@ def stream_of(config: Config, datasets: Sequence[Dataset], seed: int) -> Stream:
     return data.on_host(stream) if values["on_host"] else stream
 
 
-def _domains(config: Config, datasets: Sequence[Dataset], seed: int) -> list[Domain]:
-    scenario = config.settings.get("scenario", config.preset.scenario)
-    count, first = config.settings.get("stages", config.preset.count), datasets[0]
+def _scenario(config: Config) -> str:
+    return config.settings.get("scenario", config.preset.scenario)
+
+
+def _cut(config: Config, datasets: Sequence[Dataset], seed: int) -> list[Domain]:
+    scenario, first = _scenario(config), datasets[0]
+    count = config.settings.get("stages") or config.preset.count
     if scenario == "angles":
         return data.rotated(first, angles=range(0, 151, 25))
     if scenario == "rotations":
@@ -119,5 +177,15 @@ def _domains(config: Config, datasets: Sequence[Dataset], seed: int) -> list[Dom
     if scenario == "permutations":
         return data.permuted(first, count=count, seed=seed)
     if scenario == "splits":
-        return data.split(first, count=count)
+        order = config.general("class_order")
+        groups = data.split(
+            first,
+            count=count,
+            first=config.general("first_classes"),
+            order=int(order) if order.isdecimal() else order,
+            seed=config.seeds[0],  # Seeds train side by side, so their stages must be alike.
+        )
+        if config.general("name_classes"):
+            return groups
+        return [replace(d, name=d.numbered_name or d.name, numbered_name="") for d in groups]
     return [data.whole(each) for each in datasets]

@@ -11,13 +11,14 @@ import optax
 
 from cljax import networks, plugins, trees
 from cljax.checks import ChunkSize, InputError, rule_of
-from cljax.data import Stream
+from cljax.data import Dataset, Stream
 from cljax.engine.evaluation import SCORES
 from cljax.engine.history import Run
+from cljax.experiment.build_encoder import encoder_of
 from cljax.experiment.config import Config, flag
-from cljax.experiment.problem import Problem, Scaling, standardised
+from cljax.experiment.problem import Problem
 from cljax.methods.registry import method_named
-from cljax.methods.wrappers import averaged
+from cljax.methods.wrappers import Scaling, averaged, standardised, standardised_so_far
 from cljax.types import Learner, Loss, Model, Score, Stage
 
 _OPTIMIZERS: dict[str, Callable[..., optax.GradientTransformation]] = {
@@ -77,28 +78,58 @@ def recipe_of(
             static[name] = (value or trees.prefers_loops()) * episode_devices
         else:
             static[name] = value
-    if loss := _loss(config.general("loss"), problem.regression):
+    if loss := _loss(config.general("loss"), problem.schema.regression):
         if not plugins.takes(method.load(), "loss"):
             other = "er" if config.family == "stream" else "maml"
             raise InputError(f"{config.method} takes no loss, so it only classifies: try {other}")
         static["loss"] = loss
     model: Model | int = problem.outputs
+    schema = problem.schema
     if method.needs.optimizer:
-        network = values["model"] or values["network"], values["width"], values["dtype"]
-        model = _model(*network, values["augment"], problem.outputs, problem.shape, problem.dtype)
+        if schema.encoder and (rank := config.general("lora_rank")):
+            model = _lora(
+                encoder_of(schema.encoder), problem.outputs, rank, config.general("lora_alpha")
+            )
+        else:
+            network = values["model"] or values["network"], values["width"], values["dtype"]
+            model = _model(*network, values["augment"], problem.outputs, schema.shape, schema.dtype)
         if method.needs.features and model.features is None:
             raise InputError(f"{config.method} needs a model that ends in a dense layer")
     optimizer = config.general("optimizer"), config.general("schedule")
     if "momentum" in traced["general"] and optimizer[0] != "sgd":
         raise InputError(f"--momentum is for --optimizer sgd, and this run's is {optimizer[0]}")
-    scalings = problem.input_scaling, problem.target_scaling
+    running = None
+    if problem.running:
+        marks = schema.standardised.reshape(-1, schema.shape[-1])[0]
+        running = tuple(marks.tolist()), schema.regression
+    scalings = problem.input_scaling, problem.target_scaling, running
     build = _builder(config.method, model, optimizer, tuple(static.items()), scalings)
     return jax.tree_util.Partial(build, **traced)
 
 
+def wants_ids(config: Config, first: Dataset) -> bool:
+    """Whether a user's model takes these whole numbers as integers, and not as floats."""
+    name = config.settings.get("model")
+    if not (name and config.sources and config.general("inputs") == "auto"):
+        return False
+    if first.x.dtype != np.float32 or first.x.ndim != 2 or (first.x[:1000] % 1).any():
+        return False
+
+    def takes(kind: str) -> bool:
+        shape = first.x.shape[1:]
+        try:
+            model = _model(name, 0, "float32", False, 2, shape, kind)
+            jax.eval_shape(model.init, jax.random.key(0), jnp.zeros((2, *shape), kind))
+        except (ValueError, TypeError):
+            return False
+        return True
+
+    return not takes("float32") and takes("int32")
+
+
 def score_of(config: Config, problem: Problem) -> Score | None:
     name = config.settings["score"]
-    if not problem.regression:
+    if not problem.schema.regression:
         if name != "auto":
             raise InputError("--score is for regression, and these data have classes")
         return None
@@ -141,12 +172,19 @@ def _model(
 
 
 @functools.cache
+def _lora(encoder: Any, outputs: int, rank: int, alpha: float) -> Model:
+    from cljax import encoders
+
+    return encoders.lora(encoder, outputs, rank=rank, alpha=alpha)
+
+
+@functools.cache
 def _builder(
     name: str,
     model: Model | int,
     optimizer: tuple[str, str],
     static: tuple[tuple[str, Any], ...],
-    scalings: tuple[Scaling | None, Scaling | None],
+    scalings: tuple[Scaling | None, Scaling | None, tuple[tuple[bool, ...], bool] | None],
 ) -> Callable[..., Learner]:
     """Cached, so that equal recipes are equal to JAX too. With no model, it takes the classes."""
 
@@ -159,7 +197,10 @@ def _builder(
             raise InputError(f"{name} should return a cljax.Learner, not {learner!r:.60}")
         if "average_decay" in general:
             learner = averaged(learner, decay=general["average_decay"])
-        return standardised(learner, *scalings)
+        inputs, targets, running = scalings
+        if running:
+            learner = standardised_so_far(learner, features=running[0], targets=running[1])
+        return standardised(learner, inputs, targets)
 
     return build
 

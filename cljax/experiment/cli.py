@@ -183,7 +183,7 @@ def _parser(method: str | None, table: dict[str, Setting]) -> Parser:
             if flag(name) in taken:
                 raise InputError(f"{method}'s setting {name} clashes with {flag(name)}: rename it")
             is_own = name in method_named(method).settings
-            group = own if is_own else reading if name in OWN_DATA else general
+            group = own if is_own else general if name in settings_of(method) else reading
             choices = f" It is {setting.rule.wanted}." if "one of" in setting.rule.wanted else ""
             text = f"{setting.help}{choices} Default: {setting.default!r}.".replace("%", "%%")
             if setting.rule.kind is bool:

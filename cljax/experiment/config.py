@@ -11,9 +11,12 @@ from cljax.experiment.presets import (
     BENCHMARKS,
     BUDGETS,
     BUILT_IN,
+    ENCODED,
+    ORDERED,
     OWN,
     OWN_NAME,
     SMOKE,
+    TUNING,
     Benchmark,
     Values,
 )
@@ -22,6 +25,7 @@ from cljax.plugins import Needs, is_reference
 
 CODE = ("model", "optimizer", "loss", "score")
 _CLOSED_FORM_BATCH = 1000
+_CLOSED_FORM_ORDERED = 100  # Each step's prediction needs a solve.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,9 +62,17 @@ class Config:
         named = (self.method, *(self.settings.get(name, "") for name in CODE))
         return [text for text in named if isinstance(text, str) and is_reference(text)]
 
+    @property
+    def ordered(self) -> bool:
+        """Whether rows keep their order, and are scored by test-then-train."""
+        return self.family == "stream" and self.general("order") == "given"
+
     def general(self, name: str) -> Any:
         """A general setting. It has its default if the method lacks it, or uses its name."""
-        default, own = GENERAL[self.family][name].default, method_named(self.method).settings
+        default, own = (
+            (OWN_DATA | GENERAL[self.family])[name].default,
+            method_named(self.method).settings,
+        )
         return default if name in own else self.settings.get(name, default)
 
     def with_settings(self, values: Values) -> "Config":
@@ -147,7 +159,8 @@ def resolve(
             raise InputError(f"--sweep takes a method's float settings, and {flag(name)} is not")
         if name in given:
             raise InputError(f"{flag(name)} is both set and swept: drop one")
-    layers = _presets(method, preset, budget) if earlier is None else earlier
+    general = {n: v for n, v in given.items() if n not in method_named(method).settings}
+    layers = _presets(method, preset, budget, general) if earlier is None else earlier
     values = {name: (layers | given).get(name, setting.default) for name, setting in table.items()}
     _check_stages(method, preset, values, table)
     stages = [preset.datasets.index(name) for name in dataset_names(preset, values)]
@@ -163,6 +176,7 @@ def resolve(
         if earlier and "task_free" not in given and earlier.get("order") == values["order"]:
             values["task_free"] = earlier.get("task_free", False)
     _check_together(values, given, sources)
+    _check_data(method, preset, values, general)
     swept = {name: list(options) for name, options in sweep.items()}
     return Config(
         method=method,
@@ -222,13 +236,21 @@ def dataset_names(preset: Benchmark, values: Values) -> list[str]:
     return list(preset.datasets) if chosen == "all" else [n.strip() for n in chosen.split(",")]
 
 
-def _presets(method: str, preset: Benchmark, budget: str) -> Values:
+def _presets(method: str, preset: Benchmark, budget: str, given: Values) -> Values:
     entry = method_named(method)
     # Sums are the same in any batches, and fastest in large ones.
     suggested = {} if entry.needs.optimizer else {"batch_size": _CLOSED_FORM_BATCH}
     layers = preset.defaults | suggested | entry.suggested | preset.methods.get(method, {})
-    layers |= (SMOKE[entry.family] if budget == "smoke" else {}) | preset.budgets.get(budget, {})
-    return layers | entry.variant
+    last = (SMOKE[entry.family] if budget == "smoke" else {}) | preset.budgets.get(budget, {})
+    last |= preset.method_budgets.get((method, budget), {})
+    chosen = layers | last | given
+    if chosen.get("encoder"):
+        rates = {n: v for n, v in entry.suggested.items() if n in ENCODED}
+        layers |= ENCODED | rates | TUNING.get(method, {})
+        last |= {"network": "mlp", "augment": False}
+    if entry.family == "stream" and (chosen.get("order") == "given" or given.get("time_column")):
+        layers |= ORDERED | ({} if entry.needs.optimizer else {"batch_size": _CLOSED_FORM_ORDERED})
+    return layers | last | entry.variant
 
 
 def _benchmark(method: str, benchmark: str | None, sources: Sequence[str]) -> tuple[str, Benchmark]:
@@ -258,14 +280,44 @@ def _check_together(values: Values, given: Values, sources: Sequence[str]) -> No
         raise InputError("a regression has no classes, so it takes no --spare-classes")
 
 
+def _check_data(method: str, preset: Benchmark, values: Values, given: Values) -> None:
+    """Refuses a choice about the data or the encoder that would have no effect."""
+    values = {n: v for n, v in values.items() if n not in method_named(method).settings}
+    given = {name: value for name, value in given.items() if value and value != "auto"}
+    scenario = values.get("scenario", preset.scenario)
+    for name in {"first_classes", "class_order"} & set(given):
+        if scenario != "splits":
+            raise InputError(f"{flag(name)} needs a split benchmark, or --scenario splits")
+    if "stages" in given and scenario in ("whole", "angles"):
+        raise InputError("--stages is for a benchmark of splits, rotations or permutations")
+    if given.get("time_column") and values.get("order") != "given":
+        raise InputError(
+            "--time-column keeps rows in order, so it needs a stream with --order given"
+        )
+    if not values.get("encoder"):
+        for name in ("pooling", "max_tokens", "lora_rank", *["image_size"] * bool(preset.datasets)):
+            if name in given:
+                raise InputError(f"{flag(name)} needs --encoder" + " or --data" * ("size" in name))
+    elif values.get("augment") or values.get("network", "mlp") != "mlp":
+        raise InputError("an encoder gives features, so --augment and networks for images are void")
+    if "lora_alpha" in given and not values.get("lora_rank"):
+        raise InputError("--lora-alpha needs --lora-rank")
+    for name in {"model", "width", "dtype"} & set(given) if values.get("lora_rank") else ():
+        raise InputError(f"with --lora-rank the encoder is the network, so {flag(name)} is void")
+
+
 def _settle_order(method: str, values: Values, given: Values) -> None:
     if method_named(method).feed == "pooled":
-        if given.get("order", "shuffled") != "shuffled":
+        if given.get("order", "shuffled") != "shuffled" or values["order"] == "given":
             raise InputError(f"{method} shuffles all stages together, so it takes no other --order")
         values["order"] = "shuffled"
-    for name, order in (("overlap", "blended"), ("pieces", "shuffled")):
-        if name in given and values["order"] != order:
-            raise InputError(f"{flag(name)} needs --order {order}")
+    for name, orders in (("overlap", ("blended",)), ("pieces", ("shuffled", "given"))):
+        if name in given and values["order"] not in orders:
+            raise InputError(f"{flag(name)} needs --order {' or '.join(orders)}")
+    if values["order"] == "given":
+        if given.get("online") is False:
+            raise InputError("--order given is scored by test-then-train, so it needs --online")
+        values["online"] = True
     if values["order"] == "blended" and "task_free" not in given:
         values["task_free"] = True  # A blended stream has no boundary to tell of.
 

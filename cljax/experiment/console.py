@@ -11,11 +11,17 @@ import rich.progress
 import rich.table
 from rich import box
 
+from cljax.data import Schema
 from cljax.engine.history import Record
-from cljax.experiment.config import Config, flag
+from cljax.experiment.config import Config, flag, settings_of
 from cljax.experiment.presets import BUILT_IN
 
 _ACTIVITY = {"train": "training", "test": "testing"}
+_RARE = (
+    "stages", "first_classes", "class_order", "image_size", "pooling", "max_tokens", "lora_rank",
+    "lora_alpha", "inputs", "domain_folders", "header", "date_order",
+)  # fmt: skip
+"""Settings that are shown only when they are set."""
 _NATS = "negative_log_likelihood"
 
 
@@ -26,6 +32,7 @@ class Console:
         options: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False}
         self._out = rich.console.Console(quiet=quiet, **options)
         self._err = rich.console.Console(quiet=quiet, stderr=True, soft_wrap=True, **options)
+        self._described = False
         self._bar = rich.progress.Progress(
             rich.progress.TextColumn("{task.description}", markup=False),
             rich.progress.BarColumn(),
@@ -45,19 +52,27 @@ class Console:
     def warn(self, text: str) -> None:
         self._err.print(f"warning: {text}", style="yellow")
 
+    def schema(self, schema: Schema) -> None:
+        self._described = True
+        self.say(schema.describe())
+
     def settings(self, config: Config, data: dict[str, Any], devices: Sequence[Any]) -> None:
         seeds = " ".join(map(str, config.seeds))
         self.say(f"{config.method} on {config.benchmark} ({config.preset.summary})")
         self.say(
             f"budget {config.budget}, seeds {seeds}, on {len(devices)} x {devices[0].device_kind}"
         )
-        for name, each in data.items():
+        for name, each in {} if self._described else data.items():
             sizes = ", ".join(
                 f"{count:,} {split}" for split, count in each["examples"].items() if count
             )
             made = f"; split {each['split_made']}" if "split_made" in each else ""
             self.say(f"{name}: {sizes} examples of shape {'x'.join(map(str, each['shape']))}{made}")
-        values = config.settings | config.sweep
+        values, table = (
+            config.settings | config.sweep,
+            settings_of(config.method, bool(config.sources)),
+        )
+        values = {n: v for n, v in values.items() if n not in _RARE or v != table[n].default}
         words = (
             f"{n.replace('_', '-')}={str(v).replace(' ', '')}" for n, v in values.items() if v != ""
         )
@@ -123,11 +138,28 @@ class Console:
             rows = accuracy[:, :, index]
             cells = rows[:, 0], best(rows[:, 1:], axis=1), rows[:, -1]
             domains.add_row(label, *map(shown, cells))
+        measure = "score" if regression else "accuracy"
+        ordered = f"last_label_{measure}" in results["metrics"]
         metrics = _table("metric", results.get("score_name", "%"))
         for name, metric in results["metrics"].items():
-            if name != _NATS:
+            if name != _NATS and not (
+                ordered and name.startswith(("online", "last_label", "majority"))
+            ):
                 metrics.add_row(name.replace("_", " "), shown(metric["per_seed"]))
+        if results.get("tested_on") == "train":
+            self.say("These tables are of rows already trained on: they show what is remembered.")
         self._out.print(domains, metrics)
+        if ordered:
+            table = _table("test-then-train", results.get("score_name", "%"))
+            majority = "the mean so far" if regression else "the commonest class so far"
+            labels = {
+                "online": results["method"],
+                "last_label": "repeating the last label",
+                "majority": majority,
+            }
+            for name, label in labels.items():
+                table.add_row(label, shown(results["metrics"][f"{name}_{measure}"]["per_seed"]))
+            self._out.print(table)
         if "intervals" in results and not regression:
             self._out.print(_with_intervals(results))
         if not regression:

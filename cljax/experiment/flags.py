@@ -32,7 +32,21 @@ _ERRORS = _or_own("auto", "squared_error", "absolute_error")
 _OWN_MODEL = Rule(str, "package.module:factory", lambda v: not v or plugins.is_reference(v))
 _RATE = "The optimiser's step size."
 _WIDTH = "The network's hidden units, or its first layer's channels."
+_CLASS_ORDER = Rule(
+    str, "natural, random or a seed", lambda v: v in ("natural", "random") or v.isdecimal()
+)
+_POOLINGS = one_of("auto", "class", "mean", "two-layers", "four-layers")
 _SHARED = {
+    "encoder": _setting(
+        TEXT, "", "A pretrained encoder: a name on the Hugging Face Hub, or a folder."
+    ),
+    "image_size": _setting(
+        Natural, 0, "The side to scale images to; 0 is the encoder's own, or decides from them."
+    ),
+    "pooling": _setting(_POOLINGS, "auto", "Which of the encoder's tokens and layers to use."),
+    "max_tokens": _setting(Natural, 0, "Where the encoder cuts a text; 0 is its own limit."),
+    "lora_rank": _setting(Natural, 0, "Tune the encoder with adapters of this rank; 0 freezes it."),
+    "lora_alpha": _setting(Positive, 8.0, "Scales those adapters' effect."),
     "schedule": _setting(
         one_of("constant", "cosine", "step"),
         "constant",
@@ -65,11 +79,26 @@ GENERAL = {
         "batch_size": _setting(Count, 128, "The stream's examples in a step."),
         "epochs": _setting(Count, 1, "The passes over each stage."),
         "order": _setting(
-            one_of("sequential", "shuffled", "blended"),
+            one_of("sequential", "shuffled", "blended", "given"),
             "sequential",
-            "Domains in turn, all mixed, or each fading into the next.",
+            "Domains in turn, all mixed, each fading into the next, or with rows in their given "
+            "order, scored by test-then-train.",
         ),
-        "pieces": _setting(Count, 1, "The equal stages that a shuffled stream is cut into."),
+        "pieces": _setting(Count, 1, "The equal stages to cut a shuffled or given stream into."),
+        "stages": _setting(
+            Natural, 0, "How many splits, rotations or permutations; 0 is the usual."
+        ),
+        "first_classes": _setting(
+            Natural, 0, "The classes in the first split; 0 is an even share."
+        ),
+        "class_order": _setting(
+            _CLASS_ORDER,
+            "natural",
+            "The classes' order: natural, random by the first seed, or a seed.",
+        ),
+        "name_classes": _setting(
+            bool, False, "Name a split by its classes' names, not their numbers."
+        ),
         "overlap": _setting(Fraction, 0.5, "The share of a blended domain that is mixed."),
         "held_out": _setting(TEXT, "none", "The name or angle of a domain not to train on."),
         "task_incremental": _setting(bool, False, "Test among a domain's own classes only."),
@@ -106,15 +135,30 @@ OWN_DATA = {
     "split_seed": _setting(Natural, 0, "The seed of a split that the data lack."),
     "regression": _setting(bool, False, "The labels are quantities."),
     "standardize": _setting(bool, True, "Scale floats by the first source's training examples."),
-    "image_size": _setting(Natural, 0, "The side to scale images to; 0 decides from the images."),
+    "inputs": _setting(
+        one_of("auto", "images", "sequences", "ids"),
+        "auto",
+        "What arrays hold, if it is not plain.",
+    ),
     "class_depth": _setting(Natural, 0, "How many levels of folders name a class."),
+    "domain_folders": _setting(bool, False, "The top folders are domains, each with its classes."),
     "label_column": _setting(TEXT, "", "A table's label: a name, or a number from 1."),
+    "text_column": _setting(TEXT, "", "A table's column of text, for --encoder."),
+    "time_column": _setting(TEXT, "", "Sort a table's rows by this, and keep that order."),
+    "domain_column": _setting(TEXT, "", "Make a stage of each value in this column."),
+    "category_columns": _setting(TEXT, "", "A table's columns to read as categories, as a,b."),
     "ignore_columns": _setting(TEXT, "", "A table's columns to leave out, as a,b."),
+    "header": _setting(one_of("auto", "yes", "no"), "auto", "Whether a table has a header."),
     "decimal": _setting(one_of("auto", "point", "comma"), "auto", "A table's decimal mark."),
+    "date_order": _setting(
+        one_of("auto", "day", "month"), "auto", "Which comes first in 01/02/24."
+    ),
+    "encoding": _setting(TEXT, "", "A table's text encoding, such as cp1251."),
 }
 """The settings that only a run with --data has."""
 TRAINING = (
     "network", "width", "model", "dtype", "augment", "loss", "optimizer", "learning_rate",
-    "schedule", "momentum", "weight_decay", "clip", "average_decay", "epochs",
+    "schedule", "momentum", "weight_decay", "clip", "average_decay", "epochs", "lora_rank",
+    "lora_alpha",
 )  # fmt: skip
 """The settings that a method with no optimiser lacks."""

@@ -14,6 +14,7 @@ class Benchmark:
         scenario: How a stream's domains are made: "angles" (0 to 150 degrees), or `count`
             "rotations", "permutations" or "splits". An episodic domain is a whole data set.
         defaults, methods, budgets: Settings, each overriding the one before.
+        method_budgets: Settings for one method at one budget, which override all those.
     """
 
     family: Literal["stream", "episodic"]
@@ -24,6 +25,7 @@ class Benchmark:
     defaults: Values = field(default_factory=dict)
     methods: dict[str, Values] = field(default_factory=dict)
     budgets: dict[str, Values] = field(default_factory=dict)
+    method_budgets: dict[tuple[str, str], Values] = field(default_factory=dict)
 
 
 BUDGETS = ("smoke", "cpu", "gpu", "paper")
@@ -38,6 +40,12 @@ SMOKE: dict[str, Values] = {
         "width": 8,
     },
 }
+
+ENCODED: Values = {"width": 256, "optimizer": "adam", "learning_rate": 1e-3}
+"""What any benchmark's settings become with an encoder."""
+TUNING: dict[str, Values] = {"ranpac-adapted": {"lora_rank": 8}}
+ORDERED: Values = {"order": "given", "batch_size": 1, "epochs": 1}
+"""One row at a time, so that each prediction knows every earlier label."""
 
 # Kim and Saad publish no settings for their baselines. Their ER adds two means.
 _KIM_SAAD = {"held_out": "150", "batch_size": 512, "memory_size": 10_000, "means": "two"}
@@ -146,6 +154,16 @@ _SPLIT_MNIST = Benchmark(
     methods=_SPLIT,
 )
 
+_FROM_FILES = {
+    "optimizer": "adam",
+    "learning_rate": 1e-3,
+    "batch_size": 32,
+    "replay_size": 32,
+    "memory_size": 2000,
+    "epochs": 5,
+}
+_TUNED_ON_A_GPU = {"epochs": 10, "batch_size": 64, "schedule": "cosine", "learning_rate": 1e-3}
+
 OWN_NAME = "own-data"
 _FITTED = {"network": None, "width": None, "epochs": None}  # Chosen once the data are read.
 OWN = {
@@ -153,7 +171,8 @@ OWN = {
         family="stream",
         summary="your data, in batches",
         datasets=(),
-        defaults=_FITTED | {"optimizer": "adam", "learning_rate": 1e-3, "batch_size": 32},
+        defaults=_FITTED
+        | {"optimizer": "adam", "learning_rate": 1e-3, "batch_size": 32, "name_classes": True},
     ),
     "episodic": Benchmark(
         family="episodic",
@@ -223,8 +242,36 @@ BENCHMARKS = {
             "batch_size": 32,
             "replay_size": 32,
             "memory_size": 2000,
+            "name_classes": True,
         },
         budgets={"smoke": {"width": 4}, "paper": {"width": 64, "epochs": 50}},
+        method_budgets={
+            ("ranpac-adapted", "gpu"): _TUNED_ON_A_GPU
+            | {"encoder": "facebook/dinov2-base", "image_size": 112}
+        },
+    ),
+    "split-banking77": Benchmark(
+        family="stream",
+        summary="7 groups of 11 intents of a bank's customers, from a sentence encoder",
+        datasets=("banking77",),
+        scenario="splits",
+        count=7,
+        defaults=_FROM_FILES
+        | {"encoder": "sentence-transformers/all-MiniLM-L6-v2", "name_classes": True},
+        method_budgets={("ranpac-adapted", "gpu"): _TUNED_ON_A_GPU | {"max_tokens": 64}},
+    ),
+    "pacs": Benchmark(
+        family="stream",
+        summary="7 kinds of object as paintings, cartoons, photographs and sketches, in turn",
+        datasets=("pacs",),
+        defaults=_FROM_FILES | {"network": "conv4", "width": 32, "epochs": 3},
+        budgets={"smoke": {"width": 4, "examples": 100}},
+    ),
+    "electricity": Benchmark(
+        family="stream",
+        summary="whether a price rises, half-hourly in order of time, by test-then-train",
+        datasets=("electricity",),
+        defaults=_FROM_FILES | ORDERED,
     ),
     "three-domains": Benchmark(
         family="episodic",

@@ -1,20 +1,17 @@
-"""What a run's network must know of its data, and the scaling of users' floats."""
+"""What a run's learner is built for: its data's schema, its outputs, and its scaling."""
 
 import functools
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 
-from cljax.data import Dataset, Stream
-from cljax.data.catalogue.named import FEW_SHOT
+from cljax.data import Dataset, Schema, Stream
+from cljax.data.splits import TRAIN
+from cljax.experiment.build_data import reading_of, schema_of
 from cljax.experiment.config import Config
-from cljax.methods.wrappers import lifted
-from cljax.types import Array, Batch, Key, Learner, Prediction, State, Tree, map_batches
-
-Scaling = tuple[tuple[float, ...], tuple[float, ...]]
-"""Means and standard deviations: one for each feature, or one for all."""
+from cljax.methods.wrappers import Scaling
 
 _SAMPLE_VALUES = 2**24
 
@@ -24,82 +21,97 @@ class Problem:
     """Stored with the results, so that a finished run opens without its data.
 
     Attributes:
-        shape, dtype: Of one input.
-        stretched: Whether each image was stretched over the range of a byte.
+        class_names: What the outputs mean. Episodes and regressions have none.
+        input_scaling, target_scaling: Fixed before training, from the first source.
+        running: Whether the learner standardises by what it has seen, as on an ordered stream.
     """
 
-    shape: tuple[int, ...]
-    dtype: str
+    schema: Schema
     outputs: int
-    regression: bool
     class_names: tuple[str, ...]
-    columns: tuple[str, ...] | None
-    stretched: bool
     input_scaling: Scaling | None
     target_scaling: Scaling | None
+    running: bool = False
 
     @classmethod
     def of(cls, config: Config, stream: Stream) -> "Problem":
-        first, scaled = stream.numbering.datasets[0], config.settings.get("standardize", False)
-        scalings = _scalings(first) if scaled else (None, None)
+        first = stream.numbering.datasets[0]
+        schema = schema_of(first)
+        scaled = config.settings.get("standardize", config.ordered)
+        fixed = scaled and not config.ordered
         return cls(
-            shape=first.x.shape[1:],
-            dtype=first.x.dtype.name,
+            schema=schema,
             outputs=stream.classes + config.settings.get("spare_classes", 0),
-            regression=stream.regression,
             class_names=() if stream.episodic or stream.regression else first.class_names,
-            columns=first.columns,
-            stretched=(config.sources or config.preset.datasets)[0] in FEW_SHOT,
-            input_scaling=scalings[0],
-            target_scaling=scalings[1],
+            input_scaling=_input_scaling(first, fixed, config.needs.optimizer),
+            target_scaling=_moments(first, first.targets) if fixed else None,
+            running=scaled and config.ordered,
         )
 
+    def to_json(self) -> dict[str, Any]:
+        """The keys "problem" and "schema" of `results.json`, and "encoder" if there is one."""
+        schema = self.schema
+        own = ("outputs", "class_names", "input_scaling", "target_scaling", "running")
+        problem = {
+            name: getattr(schema, name) for name in ("shape", "dtype", "regression", "stretched")
+        }
+        problem |= {"columns": schema.feature_names} | {name: getattr(self, name) for name in own}
+        return {"problem": problem, **stored_schema(schema)}
+
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Problem":
-        def frozen(value: Any) -> Any:
-            return tuple(map(frozen, value)) if isinstance(value, list) else value
-
-        return cls(**{name: frozen(value) for name, value in stored.items()})
-
-
-def standardised(learner: Learner, inputs: Scaling | None, targets: Scaling | None) -> Learner:
-    """A learner that sees standardised data, and predicts in the data's own units."""
-    if inputs is None and targets is None:
-        return learner
-
-    def scaled(data: Tree) -> Tree:
-        return map_batches(lambda b: replace(b, x=_into(inputs, b.x), y=_into(targets, b.y)), data)
-
-    def predict(key: Key, state: State, x: Array, *, support: Batch | None = None) -> Prediction:
-        found = learner.predict(key, state, _into(inputs, x), support=scaled(support))
-        if targets is None:
-            return found
-        mean, deviation = np.array(targets, np.float32)[:, None, None]
-        return replace(found, outputs=found.outputs * deviation + mean)
-
-    wrapped = lifted(learner, view=lambda state, data: scaled(data))
-    return replace(wrapped, init=lambda key, data: learner.init(key, scaled(data)), predict=predict)
+    def from_results(cls, config: Config, results: dict[str, Any]) -> "Problem":
+        stored = results["problem"]
+        if "schema" in results:
+            schema = Schema.from_json(results["schema"])
+        else:
+            schema = Schema.from_problem(stored, **reading_of(config))
+        scalings: dict[str, Any] = {
+            name: stored[name] and tuple(map(tuple, stored[name]))
+            for name in ("input_scaling", "target_scaling")
+        }
+        return cls(
+            schema=schema,
+            outputs=stored["outputs"],
+            class_names=tuple(stored["class_names"]),
+            running=stored.get("running", False),
+            **scalings,
+        )
 
 
-def _into(scaling: Scaling | None, values: Array) -> Array:
-    if scaling is None:
-        return values
-    mean, deviation = (jax.lax.broadcast_to_rank(np.array(s, "f4"), values.ndim) for s in scaling)
-    return (values - mean) / deviation
+def stored_schema(schema: Schema) -> dict[str, Any]:
+    return {"schema": schema.to_json()} | ({"encoder": schema.encoder} if schema.encoder else {})
 
 
 @functools.lru_cache(maxsize=2)
-def _scalings(data: Dataset) -> tuple[Scaling | None, Scaling | None]:
-    rows = np.flatnonzero(data.split == 0)
+def _input_scaling(data: Dataset, standardise: bool, descends: bool) -> Scaling | None:
+    """Standardises numbers and dates. An encoder's features get a mean square of 1 instead.
+
+    Gradient descent needs that, and so do features that sit beside standardised columns.
+    """
+    schema = schema_of(data)
+    marks, found = schema.standardised, None
+    if standardise and marks.any():
+        found = _moments(data, data.x, by_feature=not schema.images)
+    encoded = schema.encoder["size"] if schema.encoder and schema.dtype == "float32" else 0
+    if not (encoded and (descends or schema.shape != (encoded,))):
+        if found is None or marks.all():
+            return found
+        encoded = 0
+    if schema.shape == (encoded,):
+        return (0.0,), (1 / math.sqrt(encoded),)
+    mean, deviation = np.where(marks, found or ((0.0,), (1.0,)), [[0.0], [1.0]])
+    if encoded:
+        others = sum(len(column.features) for column in schema.columns)
+        deviation[: len(deviation) - others] = 1 / math.sqrt(encoded)
+    return tuple(mean.tolist()), tuple(deviation.tolist())
+
+
+def _moments(data: Dataset, values: np.ndarray | None, by_feature: bool = True) -> Scaling | None:
+    if values is None:
+        return None
+    rows = np.flatnonzero(data.split == TRAIN)
     rows = rows[:: -(-len(rows) * data.x[0].size // _SAMPLE_VALUES)]
-
-    def scaling(values: np.ndarray | None) -> Scaling | None:
-        if values is None or values.dtype == np.uint8:
-            return None
-        sample = (
-            values[rows].astype(np.float64).reshape(-1, values.shape[1] if values.ndim == 2 else 1)
-        )
-        deviation = np.where(np.ptp(sample, axis=0) > 0, sample.std(0), 1)
-        return tuple(sample.mean(0).tolist()), tuple(deviation.tolist())
-
-    return scaling(data.x), scaling(data.targets)
+    by_feature = by_feature and values.ndim <= 3
+    sample = values[rows].astype(np.float64).reshape(-1, values.shape[-1] if by_feature else 1)
+    deviation = np.where(np.ptp(sample, axis=0) > 0, sample.std(0), 1)
+    return tuple(sample.mean(0).tolist()), tuple(deviation.tolist())

@@ -3,15 +3,15 @@
 import importlib.metadata
 import platform
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import cljax
 from cljax import frozen, metrics
-from cljax.data import Stream
+from cljax.data import Stream, prequential
 from cljax.engine.evaluation import RISK_EDGES
 from cljax.engine.history import Record
 from cljax.engine.sizes import state_shapes
@@ -97,6 +97,18 @@ def metrics_of(record: Record, stream: Stream, score: Score | None = None) -> di
     return found
 
 
+def _references(stream: Stream, score: Score | None) -> dict[str, float]:
+    """What repeating the last label, and giving the commonest so far, score on a stream."""
+    y, rules = prequential.references(stream)
+    if score is None:
+        return {f"{name}_accuracy": float(np.mean(found == y)) for name, found in rules.items()}
+    scores = {
+        name: score.function(jnp.asarray(found, y.dtype), jnp.asarray(y))
+        for name, found in rules.items()
+    }
+    return {f"{name}_score": float(np.mean(each)) for name, each in scores.items()}
+
+
 def tables_of(record: Record, stream: Stream) -> dict[str, Any]:
     """A run's findings for each domain."""
     found: dict[str, Any] = {name: record.matrix(name).tolist() for name in record.measures}
@@ -121,7 +133,8 @@ def tables_of(record: Record, stream: Stream) -> dict[str, Any]:
 def results_of(config: Config, stream: Stream, records: Sequence[Record]) -> dict[str, Any]:
     problem = Problem.of(config, stream)
     score = score_of(config, problem)
-    by_seed = [metrics_of(record, stream, score) for record in records]
+    references = _references(stream, score) if config.ordered else {}
+    by_seed = [metrics_of(record, stream, score) | references for record in records]
     results = {
         "format": FORMAT,
         "method": config.method,
@@ -129,7 +142,7 @@ def results_of(config: Config, stream: Stream, records: Sequence[Record]) -> dic
         "seeds": config.seeds,
         "config": {"budget": config.budget, **config.settings, "data": data_of(stream)},
         "sources": config.sources,
-        "problem": asdict(problem),
+        **problem.to_json(),
         "versions": versions(),
         "devices": [device.device_kind for device in jax.devices()],
         "domains": list(stream.domains),
@@ -137,6 +150,8 @@ def results_of(config: Config, stream: Stream, records: Sequence[Record]) -> dic
         "metrics": {name: summary([seed[name] for seed in by_seed]) for name in by_seed[0]},
         "stages": [record.stages for record in records],
     }
+    if config.ordered and not stream.numbering.datasets[0].split.any():
+        results["tested_on"] = "train"
     if origins := frozen.origins(state_shapes(run_of(config, stream, 0), 0)):
         results["frozen"] = [
             {n: getattr(o, n) for n in ("name", "revision", "sha256")} for o in origins

@@ -14,7 +14,7 @@ import numpy as np
 
 from cljax import plugins
 from cljax.checks import InputError, RunFailed
-from cljax.data import Dataset, Stream
+from cljax.data import Dataset, Schema, Stream
 from cljax.data.limits import cache_folder
 from cljax.engine.devices import layout_of
 from cljax.engine.history import Record, Run
@@ -22,6 +22,7 @@ from cljax.experiment import build_data, build_learner, hosts, results
 from cljax.experiment.config import Config, Options
 from cljax.experiment.console import Console
 from cljax.experiment.executor import Executor
+from cljax.experiment.problem import stored_schema
 from cljax.experiment.store import checkpoints, disk, folder
 from cljax.experiment.store.logs import Callback, Logs
 
@@ -33,18 +34,19 @@ def train(config: Config, options: Options, callback: Callback | None = None) ->
     config = Config(**hosts.on_first(lambda: asdict(config)))
     cache_compilations()
     console = Console(quiet=not hosts.is_first())
-    datasets = build_data.datasets_of(config, options.data_dir)
+    path = folder.choose(config, options)
+    config, datasets = _read(config, options, path, console)
     config = build_data.fitted(config, datasets)
     streams = streams_of(config, datasets)
     callback = plugins.imported_function(options.callback) if options.callback else callback
     stream = streams[config.seeds[0]]
-    data, path = results.data_of(stream), folder.choose(config, options)
+    data, schema = results.data_of(stream), stored_schema(build_data.schema_of(datasets[0]))
     logs = Logs(path, options.tensorboard, callback)
     with contextlib.ExitStack() as stack:
 
         def open_folder() -> bool:
             stack.enter_context(folder.locked(path))
-            folder.claim(path, config, data, options.resume, console.warn)
+            folder.claim(path, config, data, options.resume, console.warn, schema)
             folder.note_splits(path, datasets)
             stack.callback(logs.close)
             return _is_finished(path)
@@ -74,6 +76,30 @@ def train(config: Config, options: Options, callback: Callback | None = None) ->
         console.say(f"wrote results.json and accuracy.png in {path}")
 
 
+def _read(
+    config: Config, options: Options, path: Path, console: Console
+) -> tuple[Config, list[Dataset]]:
+    """The data sets. A resumed run's are read as its folder says, and not guessed again."""
+
+    def earlier() -> dict[str, Any] | None:
+        if not (options.resume and folder.has_progress(path)):
+            return None
+        stored = folder.read_request(path)
+        folder.check_request(path, stored, config)
+        return stored.get("schema", Schema().to_json())
+
+    stored = hosts.on_first(earlier)
+    resuming = Schema.from_json(stored) if stored else None
+    datasets = build_data.datasets_of(
+        config, options.data_dir, announce=console.schema, resuming=resuming
+    )
+    if build_learner.wants_ids(config, datasets[0]):
+        console.say("the model takes integers, so the inputs are read as ids")
+        config = config.with_settings({"inputs": "ids"})
+        datasets = build_data.datasets_of(config, options.data_dir, resuming=resuming)
+    return config, datasets
+
+
 def streams_of(config: Config, datasets: Sequence[Dataset]) -> dict[int, Stream]:
     datasets = build_data.validating(config, datasets)
     streams = {seed: build_data.stream_of(config, datasets, seed) for seed in config.seeds}
@@ -97,7 +123,10 @@ def run_seeds(
 def sweep(
     config: Config, datasets: Sequence[Dataset], executor: Executor, options: Options
 ) -> dict[str, Any]:
-    """Scores each candidate by its final validation score on the domains it trained on."""
+    """Scores each candidate by its final validation score on the domains it trained on.
+
+    On an ordered stream, the score is test-then-train over the first tenth.
+    """
     config, candidates = config.with_settings({"test_split": "val"}), config.candidates()
     streams = streams_of(config, datasets)
     jobs = {
@@ -106,10 +135,13 @@ def sweep(
         for seed, stream in streams.items()
     }
     done = _finish(jobs, executor, options, every_stage=False, may_diverge=True)
-    scores = [
-        np.nan if record.failure else record.latest()[run.stream.trained.any(0)].mean()
-        for run, record in done
-    ]
+
+    def scored(run: Run, record: Record) -> Any:
+        return (
+            record.online if config.ordered else record.latest()[run.stream.trained.any(0)].mean()
+        )
+
+    scores = [np.nan if record.failure else scored(run, record) for run, record in done]
     table, score = np.reshape(scores, (len(candidates), len(streams))), done[0][0].score
     if np.isnan(table.mean(1)).all():
         raise RunFailed("every swept setting diverged: sweep lower rates")

@@ -1,11 +1,12 @@
 """Wrappers, which make a learner from any other: weight averaging, and changes to its data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from cljax import frozen
 from cljax.checks import Fraction, checked
@@ -20,8 +21,14 @@ from cljax.types import (
     Scalar,
     State,
     Tree,
+    map_batches,
     no_hook,
 )
+
+Scaling = tuple[tuple[float, ...], tuple[float, ...]]
+"""Means and standard deviations: one for each feature, or one for all."""
+
+_CLIP = 10.0
 
 
 def lifted(
@@ -126,6 +133,132 @@ def averaged(learner: Learner, *, decay: Fraction = 0.97) -> Learner:
 
     hooks = lifted(learner, inner=own, outer=after_hook)
     return replace(hooks, init=init, step=step, predict=predict, grow=grow)
+
+
+def standardised(learner: Learner, inputs: Scaling | None, targets: Scaling | None) -> Learner:
+    """A learner that sees standardised data, and predicts in the data's own units."""
+    if inputs is None and targets is None:
+        return learner
+
+    def into(scaling: Scaling | None, values: Array) -> Array:
+        if scaling is None:
+            return values
+        mean, deviation = (_like(np.array(each, "f4"), values) for each in scaling)
+        return (values - mean) / deviation
+
+    def scaled(data: Tree) -> Tree:
+        return map_batches(lambda b: replace(b, x=into(inputs, b.x), y=into(targets, b.y)), data)
+
+    def predict(key: Key, state: State, x: Array, *, support: Batch | None = None) -> Prediction:
+        found = learner.predict(key, state, into(inputs, x), support=scaled(support))
+        if targets is None:
+            return found
+        mean, deviation = np.array(targets, np.float32)[:, None, None]
+        return replace(found, outputs=found.outputs * deviation + mean)
+
+    wrapped = lifted(learner, view=lambda state, data: scaled(data))
+    return replace(wrapped, init=lambda key, data: learner.init(key, scaled(data)), predict=predict)
+
+
+def standardised_so_far(
+    learner: Learner, *, features: Sequence[bool] | bool = True, targets: bool = False
+) -> Learner:
+    """A stream learner that standardises its inputs by the examples that it has trained on.
+
+    A step first adds its batch to each feature's running mean and variance (Chan et al., 1979),
+    so a prediction never depends on a later example. Values are clipped at 10 deviations, since
+    early estimates are poor. What the learner stores keeps the scale that it came with.
+
+    Args:
+        learner: Any learner of batches.
+        features: Which entries of the inputs' last axis to standardise.
+        targets: Whether to standardise a regression's targets too. It predicts in their own units.
+
+    Examples:
+        >>> import cljax, optax
+        >>> learner = standardised_so_far(cljax.sgd(cljax.networks.mlp(2), optax.sgd(0.1)))
+        >>> batch = Batch(x=jnp.array([[1.0], [5.0]]), y=jnp.arange(2), mask=jnp.ones(2, bool))
+        >>> key = jax.random.key(0)
+        >>> moments = learner.step(key, learner.init(key, batch), batch)[0].extras["moments"]["x"]
+        >>> moments["mean"].item(), moments["variance"].item()
+        (3.0, 4.0)
+    """
+    names = ("x",) * bool(np.any(features)) + ("y",) * targets
+    if not names:
+        return learner
+
+    def own(state: State) -> State:
+        return replace(state, extras=state.extras["own"])
+
+    def wrapped(state: State, moments: Tree) -> State:
+        return replace(state, extras={"own": state.extras, "moments": moments})
+
+    def into(moments: Tree, name: str, values: Array) -> Array:
+        if name not in names:
+            return values
+        centred = values - _like(moments[name]["mean"], values)
+        scaled = jnp.clip(centred / _like(_deviation(moments[name]), values), -_CLIP, _CLIP)
+        marks = np.atleast_1d(np.array(features if name == "x" else True))
+        return jnp.where(_like(marks, values), scaled, values)
+
+    def view(moments: Tree, batch: Batch) -> Batch:
+        return replace(batch, x=into(moments, "x", batch.x), y=into(moments, "y", batch.y))
+
+    def init(key: Key, batch: Batch) -> State:
+        widths = {name: getattr(batch, name).shape[-1] for name in names}
+        moments = {
+            name: {part: jnp.zeros(width, "float32") for part in ("count", "mean", "variance")}
+            for name, width in widths.items()
+        }
+        return wrapped(learner.init(key, view(moments, batch)), moments)
+
+    def step(key: Key, state: State, batch: Batch) -> tuple[State, Info]:
+        before = state.extras["moments"]
+        moments = {name: _merged(before[name], getattr(batch, name), batch.mask) for name in names}
+        new, info = learner.step(key, own(state), view(moments, batch))
+        return wrapped(new, moments), info
+
+    def predict(key: Key, state: State, x: Array, *, support: Batch | None = None) -> Prediction:
+        moments = state.extras["moments"]
+        found = learner.predict(key, own(state), into(moments, "x", x), support=support)
+        if not targets:
+            return found
+        mean, deviation = (
+            _like(v, found.outputs) for v in (moments["y"]["mean"], _deviation(moments["y"]))
+        )
+        return replace(found, outputs=found.outputs * deviation + mean)
+
+    def grow(old: State, fresh: State) -> State:
+        return wrapped(learner.grow(own(old), own(fresh)), old.extras["moments"])
+
+    hooks = lifted(
+        learner,
+        inner=own,
+        outer=lambda state, new: wrapped(new, state.extras["moments"]),
+        view=lambda state, batch: view(state.extras["moments"], batch),
+    )
+    return replace(hooks, init=init, step=step, predict=predict, grow=grow)
+
+
+def _like(values: Any, other: Array) -> Array:
+    return jax.lax.broadcast_to_rank(values, other.ndim)
+
+
+def _deviation(moments: Tree) -> Array:
+    return jnp.sqrt(jnp.where(moments["variance"] > 0, moments["variance"], 1))
+
+
+def _merged(moments: Tree, values: Array, mask: Array) -> Tree:
+    """The count, mean and variance along the last axis, with a batch's real rows added."""
+    real = jnp.broadcast_to(mask.reshape(-1, *[1] * (values.ndim - 1)), values.shape)
+    real, values = (each.reshape(-1, values.shape[-1]) for each in (real, values))
+    # Offsets from a value that was seen are exactly 0 for a constant feature.
+    start = jnp.where(moments["count"] > 0, moments["mean"], values[jnp.argmax(real[:, 0])])
+    offsets, count = jnp.where(real, values - start[None], 0), moments["count"] + real.sum(0)
+    shift = offsets.sum(0) / jnp.maximum(count, 1)
+    squares = jnp.where(real, offsets - shift[None], 0) ** 2
+    spread = moments["count"] * (moments["variance"] + shift**2) + squares.sum(0)
+    return {"count": count, "mean": start + shift, "variance": spread / jnp.maximum(count, 1)}
 
 
 def weights_of(state: State) -> tuple[Tree, Tree]:

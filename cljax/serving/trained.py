@@ -83,7 +83,7 @@ class Trained:
         inputs, y, names = self._inputs(x), np.asarray(y), self.class_names
         if y.shape[:1] != inputs.shape[:1]:
             raise InputError(f"the support set has {len(inputs)} inputs, but labels {y.shape}")
-        if self._problem.regression:
+        if self._problem.schema.regression:
             y = arrays.inputs_from("the support set's targets", y.astype(float), images=False)
         else:
             y, names = arrays.labels_from("the support set", y)
@@ -107,9 +107,9 @@ class Trained:
         config = config.with_settings(alone | settings)
         if not isinstance(source, Dataset):
             reading = build_data.reading_of(config)
-            reading["regression"] = problem.regression
+            reading["regression"] = problem.schema.regression
             source = data.load(source, **reading)
-        if (source.targets is not None) != problem.regression:
+        if (source.targets is not None) != problem.schema.regression:
             raise InputError(f"only one of the run and {source.name} is a regression")
         classes = source.class_names
         if problem.class_names:
@@ -119,7 +119,13 @@ class Trained:
                     f"{source.name} brings the classes to {len(names)}, but the network has "
                     f"{problem.outputs} outputs: train it first with --spare-classes"
                 )
-        source = sources.conformed(source, problem.shape, problem.dtype, problem.columns, classes)
+        source = sources.conformed(
+            source,
+            problem.schema.shape,
+            problem.schema.dtype,
+            problem.schema.feature_names,
+            classes,
+        )
         source = replace(source, x=self._inputs(source.x))
         stream = build_data.stream_of(config, build_data.validating(config, [source]), seed)
         learner = build_learner.recipe_of(config, problem, -1)(_FINAL)
@@ -137,9 +143,9 @@ class Trained:
         x, problem = np.asarray(x), self._problem
         if not (x.ndim and x.size):
             raise InputError(f"inputs need the shape [N, ...] with N above 0, not {x.shape}")
-        x = arrays.inputs_from("the inputs", x, images=len(problem.shape) == 3)
-        x = sources.conformed_inputs("the call", x, problem.shape, problem.dtype)
-        return np.stack([named.stretched(image) for image in x]) if problem.stretched else x
+        x = arrays.inputs_from("the inputs", x, images=len(problem.schema.shape) == 3)
+        x = sources.conformed_inputs("the call", x, problem.schema.shape, problem.schema.dtype)
+        return np.stack([named.stretched(image) for image in x]) if problem.schema.stretched else x
 
 
 def load_run(
@@ -168,7 +174,7 @@ def load_run(
         **request, budget=found["config"]["budget"], settings=values, sweep={}, sources=own
     )
     if "problem" in found:
-        problem = Problem.from_json(found["problem"])
+        problem = Problem.from_results(config, found)
     else:  # Results without it come from a named benchmark, whose data can tell.
         problem = Problem.of(
             config, build_data.stream_of(config, build_data.datasets_of(config, None), 0)
@@ -190,14 +196,20 @@ def _example(config: Config, problem: Problem) -> Batch | Episode:
     values = config.settings
 
     def batch(*lead: int) -> Batch:
-        y = np.zeros((*lead, problem.outputs), "f4") if problem.regression else np.zeros(lead, "i4")
+        y = (
+            np.zeros((*lead, problem.outputs), "f4")
+            if problem.schema.regression
+            else np.zeros(lead, "i4")
+        )
         return Batch(
-            x=np.zeros((*lead, *problem.shape), problem.dtype), y=y, mask=np.ones(lead, bool)
+            x=np.zeros((*lead, *problem.schema.shape), problem.schema.dtype),
+            y=y,
+            mask=np.ones(lead, bool),
         )
 
     if config.family == "stream":
         return batch(values["batch_size"])
-    ways = 1 if problem.regression else values["ways"]
+    ways = 1 if problem.schema.regression else values["ways"]
     support, query = (batch(values["meta_batch"], ways * values[n]) for n in ("shots", "queries"))
     return Episode(support=support, query=query)
 

@@ -287,7 +287,7 @@ def test_every_format_gives_the_same_data(tmp_path):
         ("a.jsonl", '{"a": 1, "label": 0}\n\n{"a": 2,', "line 3 of .*a.jsonl is not JSON"),
         ("a.jsonl", '{"a": [1], "label": 0}\n{"a": [1, 2], "label": 0}', "'a' .* one length"),
         ("a.arff", "@attribute a numeric\n@data\n{0 1}\n", "sparse"),
-        ("a.xlsx", "PK", "give a CSV"),
+        ("a.xlsx", "PK", "give an .npz or .csv"),
     ],
 )
 def test_a_bad_file_of_another_format_is_named(tmp_path, name, content, message):

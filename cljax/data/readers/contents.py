@@ -87,6 +87,17 @@ class Contents:
     quantities: bool = False
     notes: list[str] = field(default_factory=list)
 
+    def inputs_of(self, rows: np.ndarray) -> "Contents":
+        """The inputs of some rows, which are in ascending order."""
+        starts = np.cumsum([0, *map(len, self.frames)])
+        frames = [
+            frame[rows[(rows >= start) & (rows < start + len(frame))] - start]
+            for frame, start in zip(self.frames, starts, strict=False)
+        ]
+        pictures = [self.pictures[row] for row in rows] if self.pictures else ()
+        x = None if self.x is None else self.x[rows]
+        return Contents(name=self.name, where=self.where, x=x, pictures=pictures, frames=frames)
+
 
 def joined(name: object, parts: dict[str, tuple[np.ndarray, np.ndarray]]) -> dict[str, Any]:
     """The inputs and labels of each split, as one set, with training examples first."""

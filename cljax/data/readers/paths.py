@@ -57,8 +57,8 @@ def contents_of(path: Path, options: Options, known: Collection[str]) -> list[Co
     if suffix in TABLES:
         return [replace(found, frames=[table_of(path, path, options, known)])]
     raise InputError(
-        f"cannot read {path}: give a CSV, Parquet, JSON Lines, ARFF or .npz file, or a folder or "
-        "zip file of images"
+        f"cannot read {path}: give an .npz or .csv file, a table in Parquet, JSON Lines or ARFF, "
+        "or a folder or zip file of images"
     )
 
 

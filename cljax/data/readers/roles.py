@@ -21,8 +21,8 @@ _TEXT_NAMES = ("text", "sentence", "review", "comment", "message", "question", "
 _SAMPLE = 300
 
 
-def decided(frames: Sequence[Frame], schema: Schema) -> Schema:
-    """A first schema's label and the kinds of its columns, from all the tables together."""
+def decided(frames: Sequence[Frame], schema: Schema, ask: bool) -> Schema:
+    """A first schema's label and its columns' kinds. With `ask`, a doubtful label is an error."""
     options, first = schema.options, frames[0]
     schema = replace(schema, header=tuple(first.columns))
     for frame in frames[1:]:
@@ -38,7 +38,7 @@ def decided(frames: Sequence[Frame], schema: Schema) -> Schema:
     names = [name for name in first.columns if name == label or not _has_other_role(name, options)]
     kinds = {name: kind_of(frames, name, options) for name in names}
     if label is None:
-        label = _label(frames, kinds, options)
+        label = _label(frames, kinds, options, ask)
     kinds.pop(label)
     columns = tuple(
         Column(name=name, kind=kind)  # type: ignore[arg-type]
@@ -269,12 +269,12 @@ def kind_of(frames: Sequence[Frame], name: str, options: Options) -> str:
     return "all different" if share > 0.9 and rows >= 20 else "category"
 
 
-def _label(frames: Sequence[Frame], kinds: dict[str, str], options: Options) -> str:
+def _label(frames: Sequence[Frame], kinds: dict[str, str], options: Options, ask: bool) -> str:
     """The column named like a label, or else the only one of categories, if there is no doubt."""
     first = frames[0]
     names = [name for name, kind in kinds.items() if kind != "empty" or name.lower() in LABEL_NAMES]
 
-    def ask(choices: Sequence[str]) -> InputError:
+    def doubt(choices: Sequence[str]) -> InputError:
         return InputError(
             f"which column of {first.name} is the label? Give --label-column one of "
             f"{listed(choices or list(first.columns), 20)}"
@@ -293,27 +293,27 @@ def _label(frames: Sequence[Frame], kinds: dict[str, str], options: Options) -> 
 
     if named := called(*LABEL_NAMES[:4]):
         if len(named) > 1:
-            raise ask(named)
+            raise doubt(named)
         return named[0]
     categories = [] if options.regression else [n for n in names if kinds[n] == "category"]
     found, ys = called("category") if not options.regression else [], called("y")
     if ys and not found:
         is_place = called("x") and names.index(called("x")[0]) == names.index(ys[0]) - 1
-        if not categories and is_place and ys[0] != names[-1]:
-            raise ask(names)
+        if ask and not categories and is_place and ys[0] != names[-1]:
+            raise doubt(names)
         if not categories or ys[0] in categories:
             return ys[0]
-        if not is_place and has_few_values(ys[0]) and names[-1] not in categories:
-            raise ask([*categories, *ys])
+        if ask and not is_place and has_few_values(ys[0]) and names[-1] not in categories:
+            raise doubt([*categories, *ys])
     plain = [name for name in names if kinds[name] not in ("text", "image", "all different")]
     found = found or categories or (plain if len(plain) == 1 < len(names) else [])
     if len(found) != 1:
-        raise ask(found or names)
+        raise doubt(found or names)
     last, numeric = names[-1], [name for name in names if kinds[name] == "number"]
-    if found[0] != last and last in categories:
-        raise ask([found[0], last])
-    if found[0] != last and last in numeric and has_few_values(last):
+    if ask and found[0] != last and last in categories:
+        raise doubt([found[0], last])
+    if ask and found[0] != last and last in numeric and has_few_values(last):
         others = numeric[:-1][-20:]  # Among many columns of counts, the last is nothing special.
         if not others or not all(map(has_few_values, others)) or len(others) < 3:
-            raise ask([found[0], last])
+            raise doubt([found[0], last])
     return found[0]

@@ -78,11 +78,16 @@ def locked(path: Path) -> Iterator[None]:
 
 
 def claim(
-    path: Path, config: Config, data: dict[str, Any], resume: bool, warn: Callable[[str], None]
+    path: Path,
+    config: Config,
+    data: dict[str, Any],
+    resume: bool,
+    warn: Callable[[str], None],
+    schema: dict[str, Any],
 ) -> None:
     """Marks a folder as this experiment's, or checks that it already is."""
     code = {reference: plugins.fingerprint(reference) for reference in config.code}
-    wanted = {"format": FORMAT, **asdict(config), "data": data, "code": code}
+    wanted = {"format": FORMAT, **asdict(config), "data": data, "code": code, **schema}
     if not has_progress(path):
         _clear(path)
         disk.write_json(path / "run.json", wanted)
@@ -95,6 +100,12 @@ def claim(
     for reference, digest in stored.get("code", {}).items():
         if code.get(reference, digest) != digest:
             warn(f"the file of {reference} has changed since the run began, and may change its end")
+
+
+def check_request(path: Path, stored: dict[str, Any], config: Config) -> None:
+    """Refuses to resume another run, before any data are read by its schema."""
+    if differences := _differences(stored, {**asdict(config), "data": {}}):
+        raise InputError(f"{path} holds another run ({'; '.join(differences)}): change --out")
 
 
 def has_progress(path: Path) -> bool:
