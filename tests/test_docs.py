@@ -19,7 +19,9 @@ every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 def test_docstring_examples():
     modules = (module.name for module in pkgutil.walk_packages(cljax.__path__, "cljax."))
-    modules = (name for name in modules if name != "cljax.networks.adapters.nnx")  # It may not import.
+    modules = (
+        name for name in modules if name != "cljax.networks.adapters.nnx"
+    )  # It may not import.
     outcomes = [doctest.testmod(importlib.import_module(name)) for name in modules]
     assert sum(o.attempted for o in outcomes) > 10 and not any(o.failed for o in outcomes)
 

@@ -3,6 +3,7 @@
 import collections
 import functools
 import itertools
+import platform
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -31,8 +32,10 @@ class Dispatcher:
         mesh = Mesh(np.array(jax.local_devices()), ("examples",))
         whole, split = PartitionSpec(), PartitionSpec("examples")
         weights = jax.device_put(self._weights, NamedSharding(mesh, whole))
+        exact = all(leaf.dtype == np.float32 for leaf in jax.tree.leaves(weights))
         program = jax.jit(
-            jax.shard_map(self._function, mesh=mesh, in_specs=(whole, split), out_specs=split)
+            jax.shard_map(self._function, mesh=mesh, in_specs=(whole, split), out_specs=split),
+            compiler_options=_float32_options() if exact else None,
         )
         return lambda batch: program(weights, jax.device_put(batch, NamedSharding(mesh, split)))
 
@@ -65,6 +68,19 @@ class Dispatcher:
                 yield from _fetched(*running.popleft())
         if running:
             yield from _fetched(*running.popleft())
+
+
+@functools.cache
+def _float32_options() -> dict[str, str] | None:
+    """On x86, leaves products to Eigen, whose float32 kernels are faster than YNNPACK's."""
+    if jax.default_backend() != "cpu" or platform.machine().lower() not in ("x86_64", "amd64"):
+        return None
+    options = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
+    try:
+        jax.jit(lambda: 0, compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:  # Not every version of XLA has the option.
+        return None
+    return options
 
 
 def _fetched(tags: Sequence[T], outputs: Array) -> Iterator[tuple[T, np.ndarray]]:

@@ -16,6 +16,7 @@ from jax import lax
 from cljax.checks import InputError
 from cljax.encoders.hub import Tensors
 from cljax.encoders.pooling import Backbone, Part
+from cljax.encoders.transformer import HIGHEST, dense
 from cljax.types import Array, Tree
 
 TIMM_ARCHITECTURES = re.compile(r"resnet\d+")
@@ -108,14 +109,33 @@ def _run(
 
 
 def _convolved(layer: Tree, x: Array, stride: int) -> Array:
+    """A CPU has no convolution in bfloat16, and only its products are fast for 1 x 1 kernels."""
     kernel = layer["kernel"]
-    y = lax.conv_general_dilated(
-        x.astype(kernel.dtype),
-        kernel,
-        (stride, stride),
-        [(size // 2, size // 2) for size in kernel.shape[:2]],
-        dimension_numbers=("NHWC", "HWIO", "NHWC"),
-        precision=lax.Precision.HIGHEST if kernel.dtype == jnp.float32 else lax.Precision.DEFAULT,
-        preferred_element_type=jnp.float32,
-    )
-    return y + layer["bias"]
+    size, exact = len(kernel), kernel.dtype == jnp.float32
+
+    def native(x: Array, kernel: Array, bias: Array) -> Array:
+        return bias + lax.conv_general_dilated(
+            x,
+            kernel,
+            (stride, stride),
+            [(size // 2, size // 2)] * 2,
+            dimension_numbers=("NHWC", "HWIO", "NHWC"),
+            precision=HIGHEST if exact else lax.Precision.DEFAULT,
+            preferred_element_type=jnp.float32,
+        )
+
+    def product(x: Array, kernel: Array, bias: Array) -> Array:
+        padded = jnp.pad(x, [(0, 0), *[(size // 2, size // 2)] * 2, (0, 0)])
+        count, height, width, channels = x.shape
+        shifts = [
+            lax.slice(padded, (0, i, j, 0), (count, i + height, j + width, channels), strides)
+            for i, j in itertools.product(range(size), repeat=2)
+        ]
+        windows = jnp.concatenate(shifts, axis=3).reshape(-1, size * size * channels)
+        y = dense({"kernel": kernel.reshape(-1, len(bias)), "bias": bias}, windows)
+        return y.reshape(*shifts[0].shape[:3], len(bias))
+
+    strides = (1, stride, stride, 1)
+    on_cpu = product if size == 1 or (size == 3 and not exact) else native
+    operands = x.astype(kernel.dtype), kernel, layer["bias"]
+    return lax.platform_dependent(*operands, cpu=on_cpu, default=native)

@@ -23,7 +23,7 @@ from cljax.experiment.config import Config, Options
 from cljax.experiment.console import Console
 from cljax.experiment.executor import Executor
 from cljax.experiment.problem import stored_schema
-from cljax.experiment.store import checkpoints, disk, folder
+from cljax.experiment.store import atomic, checkpoints, folder
 from cljax.experiment.store.logs import Callback, Logs
 
 
@@ -192,8 +192,8 @@ def _is_finished(path: Path) -> bool:
 def _write(path: Path, found: dict[str, Any]) -> None:
     from cljax.experiment import plots  # Matplotlib is slow to import, and only needed here.
 
-    disk.write_bytes(path / "accuracy.png", plots.png(plots.accuracy_by_domain(found)))
-    disk.write_json(path / "results.json", found)  # Last, since it marks the run as finished.
+    atomic.write_bytes(path / "accuracy.png", plots.png(plots.accuracy_by_domain(found)))
+    atomic.write_json(path / "results.json", found)  # Last, since it marks the run as finished.
 
 
 @contextlib.contextmanager

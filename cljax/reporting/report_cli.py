@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cljax.checks import InputError
 from cljax.experiment.cli import Parser, exit_status
-from cljax.experiment.store import disk
+from cljax.experiment.store import atomic
 
 _MARK = ".cljax-report"
 
@@ -67,4 +67,4 @@ def _write(out: Path, files: dict[str, bytes], figures: Sequence[str]) -> None:
     except OSError as error:
         raise InputError(f"cannot write to {out} ({error.strerror}): change --out") from error
     for name, content in files.items():
-        disk.write_bytes(out / name, content)
+        atomic.write_bytes(out / name, content)

@@ -6,7 +6,7 @@ from typing import Any
 
 from cljax.checks import InputError
 from cljax.experiment.config import changed_settings
-from cljax.experiment.store import disk
+from cljax.experiment.store import atomic
 from cljax.reproduction.jobs import Job
 
 FORMAT = 1
@@ -36,7 +36,7 @@ def read(folder: Path, job: Job, budget: str) -> Entry:
 
 
 def write(folder: Path, job: Job, entry: Entry) -> None:
-    disk.write_json(folder / f"{job.name}.json", entry)
+    atomic.write_json(folder / f"{job.name}.json", entry)
 
 
 def missing_seeds(job: Job, entry: Entry) -> list[int]:

@@ -9,7 +9,7 @@ from cljax.checks import InputError, require
 from cljax.experiment.cli import Parser, exit_status
 from cljax.experiment.config import Options
 from cljax.experiment.presets import BUDGETS
-from cljax.experiment.store import disk
+from cljax.experiment.store import atomic
 from cljax.reproduction import entries
 from cljax.reproduction.jobs import Job
 from cljax.reproduction.targets import TARGETS
@@ -85,7 +85,7 @@ def _show(name: str, folder: Path, budget: str) -> None:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"cannot write to {folder} ({error.strerror}): change --out") from error
-    disk.write_bytes(folder / f"{name}.md", f"{text}\n".encode())
+    atomic.write_bytes(folder / f"{name}.md", f"{text}\n".encode())
     if name in FIGURES:
-        disk.write_bytes(folder / f"{name}.png", plots.png(FIGURES[name](stored)))
+        atomic.write_bytes(folder / f"{name}.png", plots.png(FIGURES[name](stored)))
     print(f"The results are in {folder}")

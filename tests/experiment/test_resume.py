@@ -9,7 +9,7 @@ import pytest
 from cljax.data.catalogue import generated
 from cljax.experiment import build_data, executor, plots
 from cljax.experiment.console import Console
-from cljax.experiment.store import checkpoints, disk, folder
+from cljax.experiment.store import atomic, checkpoints, folder
 from cljax.methods.registry import METHODS
 from tests.helpers import DISTINCT, finish, fixed_data, results, saved, start, toy_images, train
 
@@ -218,7 +218,7 @@ def test_a_newer_format_is_refused_and_kept(tmp_path, capsys):
 
 
 def test_a_full_disk_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path, unbroken, capsys):
-    def full(partial, path, publish=disk.publish):
+    def full(partial, path, publish=atomic.publish):
         if path.name == "000002":
             raise OSError(errno.ENOSPC, "No space left on device")
         publish(partial, path)

@@ -22,7 +22,7 @@ import numpy as np
 
 from cljax.checks import InputError, RunFailed
 from cljax.engine.history import Record
-from cljax.experiment.store import disk
+from cljax.experiment.store import atomic
 from cljax.types import State
 
 FORMAT = 2
@@ -194,7 +194,7 @@ def _write(folder: Path, notes: dict[str, Any], arrays: Arrays) -> None:
         np.savez(partial / "state.npz", **arrays)  # type: ignore[arg-type]
         content = {"format": FORMAT, "sha256": _checksum(notes, arrays), "notes": notes}
         (partial / "record.json").write_text(json.dumps(content), "utf-8")
-        disk.publish(partial, folder / f"{int(earlier[-1].name) + 1 if earlier else 1:06}")
+        atomic.publish(partial, folder / f"{int(earlier[-1].name) + 1 if earlier else 1:06}")
         for path in earlier[: 1 - _KEPT]:
             path.rename(partial)  # First, so that a kill leaves no half-deleted checkpoint.
             shutil.rmtree(partial)

@@ -17,7 +17,7 @@ import filelock
 from cljax import plugins
 from cljax.checks import InputError
 from cljax.experiment.config import Config, Options, changed_settings, flag
-from cljax.experiment.store import disk
+from cljax.experiment.store import atomic
 
 if TYPE_CHECKING:
     from cljax.data import Dataset
@@ -90,7 +90,7 @@ def claim(
     wanted = {"format": FORMAT, **asdict(config), "data": data, "code": code, **schema}
     if not has_progress(path):
         _clear(path)
-        disk.write_json(path / "run.json", wanted)
+        atomic.write_json(path / "run.json", wanted)
         return
     if not resume:
         raise InputError(f"{path} already holds a run: add --resume, or change --out")
@@ -160,7 +160,7 @@ def note_splits(path: Path, datasets: Sequence["Dataset"]) -> None:
     if made and not (path / "splits.npz").exists():
         content = io.BytesIO()
         np.savez_compressed(content, allow_pickle=False, **made)
-        disk.write_bytes(path / "splits.npz", content.getvalue())
+        atomic.write_bytes(path / "splits.npz", content.getvalue())
 
 
 def read_results(path: Path) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cljax.checks import InputError, RunFailed
-from cljax.experiment.store import disk
+from cljax.experiment.store import atomic
 
 Row = dict[str, float]
 Callback = Callable[[dict[str, Any]], None]
@@ -30,7 +30,7 @@ class Logs:
             if row["step"] <= steps and not (is_test and tests < 0):
                 kept.append(row)
         path.parent.mkdir(exist_ok=True)
-        disk.write_bytes(path, _lines(kept))
+        atomic.write_bytes(path, _lines(kept))
         if self._tensorboard:
             import tensorboardX
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from cljax.checks import RunFailed
-from cljax.experiment.store import disk
+from cljax.experiment.store import atomic
 
 
 def test_a_failed_write_names_its_own_cause_and_keeps_the_old_file(tmp_path, monkeypatch):
@@ -16,5 +16,5 @@ def test_a_failed_write_names_its_own_cause_and_keeps_the_old_file(tmp_path, mon
     with monkeypatch.context() as patch, pytest.raises(RunFailed, match="Read-only") as raised:
         patch.setattr(Path, "write_bytes", read_only)
         patch.setattr(Path, "unlink", read_only)  # Such a disk refuses the cleaning up too.
-        disk.write_bytes(path, b"new")
+        atomic.write_bytes(path, b"new")
     assert "space" not in str(raised.value) and path.read_bytes() == b"old"
