@@ -40,7 +40,6 @@ from .methods.episodic.reptile import reptile as reptile
 from .methods.episodic.routed.learner import routed as routed
 from .methods.episodic.tfs import tfs as tfs
 from .methods.episodic.vcbml.algorithm import vcbml as vcbml
-from .methods.registry import METHODS as METHODS
 from .methods.stream.agem import agem as agem
 from .methods.stream.cls_er import cls_er as cls_er
 from .methods.stream.der import der as der
@@ -56,7 +55,8 @@ from .methods.stream.sgd import sgd as sgd
 from .methods.stream.si import si as si
 from .methods.wrappers import averaged as averaged
 from .plugins import method as method
-from .serving.trained import Answer as Answer
+from .serving.answering import Answer as Answer
+from .serving.estimator.classifier import Classifier as Classifier
 from .serving.trained import Trained as Trained
 from .serving.trained import load_run as load_run
 from .types import Batch as Batch

@@ -80,6 +80,7 @@ Real = Annotated[Any, Rule(float, "a finite number", math.isfinite)]
 Positive = Annotated[Any, Rule(float, "a number above 0", lambda v: 0 < v < math.inf)]
 Weight = Annotated[Any, Rule(float, "a number of at least 0", lambda v: 0 <= v < math.inf)]
 Fraction = Annotated[Any, Rule(float, "a number from 0 to 1", lambda v: 0 <= v <= 1)]
+Share = Annotated[Any, Rule(float, "a number of at least 0 and below 1", lambda v: 0 <= v < 1)]
 Probability = Annotated[Any, Rule(float, "a number above 0 and below 1", lambda v: 0 < v < 1)]
 
 

@@ -235,6 +235,9 @@ class Learner:
         grow: (old, fresh) -> state, where `old` is the state of this method with fewer classes,
             and `fresh` is this learner's `init`. By default, old values fill each array's corner.
         asks_fresh: Whether the batches of `step` should say which examples are `fresh`.
+        novelty: (state, x) -> how unlike every known class each input is [N], if the method has a
+            measure of its own.
+        subtract: (state, batch) -> the state as if it had never met the batch, if that is exact.
     """
 
     init: Callable[[Key, Any], State]
@@ -247,3 +250,5 @@ class Learner:
     solve: Callable[[Key, State], State] | None = None
     grow: Callable[[State, State], State] = padded_state
     asks_fresh: bool = False
+    novelty: Callable[[State, Array], Array] | None = None
+    subtract: Callable[[State, Batch], State] | None = None

@@ -38,13 +38,13 @@ def batch_stream(
     Args:
         order: "sequential" makes each domain a stage. "shuffled" mixes them all. "blended" is
             like "sequential", but each domain fades into the next. "given" is like "sequential",
-            but keeps the rows in their order, for test-then-train. A domain of it that has no
-            test examples is tested on its training ones, which shows only what is remembered.
+            but keeps the rows in their order, for test-then-train.
         pieces: The equal stages that a shuffled stream, or a given one, is cut into.
         overlap: The share of a blended domain that is mixed with its neighbours.
         held_out: The name of a domain, or the names of several, to test on, but not to train on.
         task_incremental: Let each test choose only among its own domain's classes.
-        test_split: The split to test on.
+        test_split: The split to test on. A data set with no split is tested on its training
+            examples, which shows only what is remembered.
     """
     numbering = Numbering.of(domains)
     used = numbering.less(domains, held_out)
@@ -105,7 +105,7 @@ def batch_stream(
         )
 
     def tested(domain: Domain) -> str:
-        return "train" if order == "given" and not domain.dataset.split.any() else test_split
+        return test_split if domain.dataset.split.any() else "train"
 
     def test(domain: Domain, size: int) -> Feed:
         # Domains of like size share a batch size, and so a compiled program.

@@ -82,6 +82,12 @@ class Domain:
     pixels: np.ndarray | None = None
     numbered_name: str = ""
 
+    def viewed(self, x: np.ndarray) -> np.ndarray:
+        """Some of the data set's inputs, with their pixels rearranged."""
+        if self.pixels is None:
+            return x
+        return np.where(self.pixels < 0, 0, x.reshape(len(x), -1)[:, self.pixels]).reshape(x.shape)
+
     def rows(self, split: str) -> np.ndarray:
         """The data set's rows that are in this domain and in `split`."""
         if split not in SPLITS:
@@ -174,11 +180,11 @@ def labelled(
     split_by: SplitBy,
     split_seed: int,
     ways: int,
-    ordered: bool = False,
+    test_share: float = 0.2,
 ) -> Dataset:
     """A data set's labels and split, for inputs of `shape` that are still to come.
 
-    With `ordered`, no split is made: every example is for training, unless the data say otherwise.
+    With a `test_share` of 0, no split is made: the data keep their own, or are all for training.
     """
     y, targets = as_array(name, y), None
     lengths = {"inputs": shape[:1], "labels": y.shape[:1]}
@@ -209,12 +215,12 @@ def labelled(
             f"every test example of {name} has the class {names[tested[0]]!r}, which no training "
             "example has: label them, or move them out"
         )
-    if not ordered and (split is None or not splits.suits(y, codes, split_by)):
+    if test_share and (split is None or not splits.suits(y, codes, split_by)):
         made = f"by {split_by or 'example'}, with seed {split_seed}"
         if split_by == "class":
             codes = splits.by_class(name, y, split_seed, ways)
         else:
-            codes = splits.by_example(name, y, split_seed)
+            codes = splits.by_example(name, y, split_seed, test_share)
     x = np.empty((len(y), 0), np.float32)
     return Dataset(
         name=name, x=x, y=y, split=codes, class_names=names, targets=targets, split_made=made

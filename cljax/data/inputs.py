@@ -75,8 +75,12 @@ def _one_scale(
     return replace(schema, counted=counted, byte_factor=factor, origins=tuple(origins)), done
 
 
-def of_array(name: str, x: np.ndarray, schema: Schema) -> np.ndarray:
-    """Later inputs, in the shape and on the scale of the schema's."""
+def of_array(name: str, x: np.ndarray, schema: Schema, *, shifted: bool = False) -> np.ndarray:
+    """Later inputs, in the shape and on the scale of the schema's.
+
+    Args:
+        shifted: Whether a table's features are less their columns' origins already.
+    """
     if schema.shape == x.shape[1:]:
         x = arrays.laid_out(name, x, images=False)
     else:
@@ -85,6 +89,8 @@ def of_array(name: str, x: np.ndarray, schema: Schema) -> np.ndarray:
         raise InputError(f"the inputs of {name} have shape {x.shape[1:]}, not {schema.shape}")
     if schema.dtype == "int32":
         return arrays.to_ids(name, x)
+    if not shifted and any(shifts := list(schema.shifts.values())):
+        x = x - np.array(shifts)
     if schema.dtype == "uint8":
         x = arrays.to_bytes(name, x, schema.byte_factor)
     elif schema.counted or schema.origins:

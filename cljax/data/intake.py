@@ -16,6 +16,7 @@ from cljax.data.datasets import Dataset, SplitBy
 from cljax.data.readers import files, images, objects, paths
 from cljax.data.readers.contents import Contents, Options, listed
 from cljax.data.schema import Encode, Schema
+from cljax.data.sources import unshifted
 
 
 def read(
@@ -54,6 +55,7 @@ def read(
 
     Keyword Args:
         split_by, split_seed, ways, regression: As `dataset` has them.
+        test_share: The share of each class that a split by example holds out. 0 makes no split.
         ordered: The rows are a stream in time. No split is made, and gaps are filled from the past.
         inputs: Whether arrays are "images", "sequences" that keep their shape, or integer "ids".
         image_size: The side to scale and crop images to; 0 decides from the images.
@@ -139,6 +141,8 @@ def _surveyed(
         stored = replace(stored, **{name: getattr(resuming, name) for name in kept})
     schema = replace(stored, options=stored.options.changed(**given))
     sources = _as_list(sources)
+    if not fresh:
+        sources = [unshifted(s, schema) if isinstance(s, Dataset) else s for s in sources]
     named.check_available([s for s in sources if named.is_name(s)], data_dir)
     places, opened = [_place(source) for source in sources], {}
     known = [*schema.options.names, *schema.header, *(column.name for column in schema.columns)]
@@ -257,7 +261,7 @@ def _with_classes(sources: Sequence[Contents], schema: Schema) -> tuple[Schema, 
             split_by=options.split_by,
             split_seed=options.split_seed,
             ways=options.ways,
-            ordered=options.ordered,
+            test_share=0 if options.ordered else options.test_share,
         )
         if data.split_made and source.split is not None and len(np.unique(source.split)) > 1:
             source.notes.append(f"the split that {source.where} came with does not suit")
@@ -324,6 +328,6 @@ def _with_inputs(
     return schema, [
         inputs.of_pictures(source.where, source.pictures, schema)
         if source.pictures or source.x is None
-        else inputs.of_array(source.where, source.x, schema)
+        else inputs.of_array(source.where, source.x, schema, shifted=bool(source.frames))
         for source in sources
     ]

@@ -1,5 +1,6 @@
 """Size limits, and arrays that live on the disk when they are too large for memory."""
 
+import contextlib
 import math
 import os
 import shutil
@@ -20,6 +21,7 @@ MOST_CLASSES = 100_000
 MOST_IN_MEMORY = 2**31
 """The bytes of one array. A larger one is kept in a temporary file."""
 _BLOCK_VALUES = 2**23
+_SHRINK = "lower the network's width, the memory's size or the batch size"
 
 
 def cache_folder() -> Path:
@@ -39,6 +41,24 @@ def check_shape(name: object, shape: Sequence[int]) -> None:
         raise InputError(
             f"an example of {name} has {values:,} values, past the limit of {MOST_VALUES:,}: "
             "make them smaller"
+        )
+
+
+def require_room(size: float, what: str, remedy: str = _SHRINK) -> None:
+    """Refuses work that needs more bytes than a device has, before any are allocated."""
+    import jax  # The command line uses this module before JAX has loaded.
+    import psutil
+
+    limits = [psutil.virtual_memory().total]
+    with contextlib.suppress(AttributeError):  # Only some systems have such limits.
+        limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
+    with contextlib.suppress(OSError, ValueError):
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_bytes()))
+    stats = jax.local_devices()[0].memory_stats() or {}
+    room = stats.get("bytes_limit") or min(limit for limit in limits if limit > 0)
+    if size > room:
+        raise InputError(
+            f"{what} needs {size / 1e9:,.1f} GB, and there are {room / 1e9:,.1f}: {remedy}"
         )
 
 

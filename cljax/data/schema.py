@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from cljax.data.unlabelled import Inputs
 
 FORMAT = 1
+DAY = 86_400
 CYCLES = {"year": 365.2425, "week": 7, "day": 1}
 """The periods, in days, whose phases are among a date's features."""
 
@@ -126,6 +127,16 @@ class Schema:
         """Those of a table with no encoder, as `Dataset.columns` has them."""
         names = tuple(name for column in self.columns for name in column.features)
         return None if self.modality else names or None
+
+    @property
+    def shifts(self) -> dict[str, float]:
+        """What was taken from each feature of a table with no encoder, by its plain name."""
+        found: dict[str, float] = {}
+        for column in () if self.modality else self.columns:
+            found |= dict.fromkeys(dataclasses.replace(column, origin=0).features, 0.0)
+            if column.origin:
+                found[column.name] = column.origin / (DAY if column.kind == "date" else 1)
+        return found
 
     @property
     def standardised(self) -> np.ndarray:

@@ -10,6 +10,7 @@ from cljax.checks import InputError
 from cljax.data import arrays
 from cljax.data.datasets import Dataset, renumbered
 from cljax.data.readers import images
+from cljax.data.schema import Schema
 
 
 def aligned(datasets: Sequence[Dataset]) -> list[Dataset]:
@@ -50,6 +51,24 @@ def conformed(
         x = x[:, [data.columns.index(name) for name in columns]]
     x = conformed_inputs(data.name, x, shape, dtype)
     return replace(renumbered(data, class_names), x=x, columns=tuple(columns or ()) or None)
+
+
+def unshifted(data: Dataset, schema: Schema) -> Dataset:
+    """A data set that was read apart from a run, in its files' units and with the run's features.
+
+    A category that it lacks is 0 throughout, and one that the run lacks is left out.
+    """
+    own = data.schema or Schema()
+    shifts = own.shifts or dict.fromkeys(data.columns or (), 0.0)
+    offsets = list(shifts.values()) or own.origins
+    x = data.x + np.array(offsets) if any(offsets) else data.x
+    if shifts and schema.shifts and list(shifts) != list(schema.shifts):
+        columns = {c.name for c in own.columns} or set(shifts), {c.name for c in schema.columns}
+        if odd := columns[0] ^ columns[1]:
+            raise InputError(f"{data.name} differs from the run's data in column {min(odd)!r}")
+        by_name = dict(zip(shifts, x.T, strict=True))
+        x = np.stack([by_name.get(name, np.zeros(len(x))) for name in schema.shifts], axis=1)
+    return replace(data, x=x)
 
 
 def conformed_inputs(name: str, x: np.ndarray, shape: Sequence[int], dtype: Any) -> np.ndarray:

@@ -33,15 +33,19 @@ def rows_by_class(y: np.ndarray) -> list[np.ndarray]:
     return np.split(np.argsort(y, kind="stable"), np.cumsum(np.bincount(y))[:-1])
 
 
-def by_example(name: str, y: np.ndarray, seed: int) -> np.ndarray:
-    """A fifth of each class is for testing, and at least one example of two."""
+def by_example(name: str, y: np.ndarray, seed: int, share: float = 0.2) -> np.ndarray:
+    """A share of each class is for testing, and at least one example of two."""
     rng, split = np.random.default_rng(seed), np.zeros(len(y), np.int8)
     for rows in rows_by_class(y):
-        split[rng.permutation(rows)[: max(round(len(rows) / 5), len(rows) > 1)]] = TEST
+        split[
+            rng.permutation(rows)[
+                : max(min(round(len(rows) * share), len(rows) - 1), len(rows) > 1)
+            ]
+        ] = TEST
     if not split.any():
         raise InputError(
             f"no two examples of {name} share a label, so none can be kept for testing: "
-            "check the labels, or ask for regression"
+            "check the labels, ask for regression, or give --test-share 0"
         )
     return split
 

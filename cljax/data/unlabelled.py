@@ -16,6 +16,7 @@ from cljax.data.datasets import Dataset, as_array
 from cljax.data.readers import directories, files, images, objects, paths
 from cljax.data.readers.contents import Contents
 from cljax.data.schema import Encode, Schema
+from cljax.data.sources import unshifted
 
 if TYPE_CHECKING:
     from cljax.data.readers.frames import Frame
@@ -101,7 +102,7 @@ class _Reader:
 
     def runs(self, given: Any) -> Iterable[_Run]:
         if isinstance(given, Dataset):
-            return [self.of_array(given.x, "")]
+            return [self.of_array(unshifted(given, self.schema).x, "")]
         if isinstance(given, Mapping) and not any(np.ndim(value) for value in given.values()):
             given = [given]
         if objects.is_table(given):
@@ -234,7 +235,7 @@ class _Reader:
                 return inputs.of_pictures(
                     frame.name, columns.pictures(part, schema.columns[0].name), schema
                 )
-            return inputs.of_array(frame.name, x, schema)
+            return inputs.of_array(frame.name, x, schema, shifted=True)
 
         return _Run(len(frame), lambda row: f"{prefix}{frame.lines[row]}", read)
 

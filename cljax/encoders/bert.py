@@ -120,8 +120,10 @@ def _run(
     return [jnp.matmul(shares[kind], outputs[layer], precision=HIGHEST) for layer, kind in parts]
 
 
-def _distance_buckets(length: int) -> np.ndarray:
+def _distance_buckets(length: int) -> Array:
     """MPNet's 16 buckets a side [T, T]: one for each distance below 8, then two an octave."""
-    ahead = np.arange(length) - np.arange(length)[:, None]
+    ahead = jnp.arange(length)[None] - jnp.arange(length)[:, None]
     edges = [*range(1, 8), *(8 * 2 ** (step / 2) for step in range(8))]
-    return np.digitize(np.abs(ahead), edges) + 16 * (ahead > 0)
+    return (abs(ahead)[..., None] >= np.array(edges, np.float32)[None, None]).sum(2) + 16 * (
+        ahead > 0
+    )

@@ -32,7 +32,8 @@ class Result:
     Attributes:
         scores: The accuracy, or a regression's score [S + 1, D]. Row 0 is before training, and a
             row follows each stage.
-        online: The same over the training data, if the run was `online`.
+        domains: The names of the columns of `scores`.
+        online: The score over the training data, if the run was `online`.
         stages: For each stage, the hooks' info and the last step's.
         checks: For each test that `test_every` asked for: its "stage" and "step", each domain's
             "scores" (None if not yet trained on), and the "overall" score on all their examples.
@@ -43,6 +44,7 @@ class Result:
     stages: list[dict[str, Any]]
     online: float | None = None
     checks: list[dict[str, Any]] = field(default_factory=list)
+    domains: tuple[str, ...] = ()
 
     @property
     def accuracy(self) -> np.ndarray:
@@ -116,6 +118,7 @@ def run(
         stages=record.stages,
         online=record.online,
         checks=record.checks,
+        domains=stream.domains,
     )
 
 

@@ -3,21 +3,19 @@
 A *group* is the runs that advance together. Every per-run array has a leading axis over them.
 """
 
-import contextlib
 import functools
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from cljax import frozen, trees
 from cljax.checks import InputError
+from cljax.data.limits import require_room
 from cljax.types import Tree
 
 _AXIS = "devices"
@@ -190,22 +188,6 @@ def peak_bytes(usage: Any) -> int:
     """The memory that a program needs on each device, from its `memory_analysis`."""
     held = usage.argument_size_in_bytes + usage.output_size_in_bytes - usage.alias_size_in_bytes
     return held + usage.temp_size_in_bytes
-
-
-def require_room(size: float, what: str) -> None:
-    """Refuses work that needs more bytes than a device has, before any are allocated."""
-    limits = [psutil.virtual_memory().total]
-    with contextlib.suppress(AttributeError):  # Only some systems have such limits.
-        limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
-    with contextlib.suppress(OSError, ValueError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_bytes()))
-    stats = jax.local_devices()[0].memory_stats() or {}
-    room = stats.get("bytes_limit") or min(limit for limit in limits if limit > 0)
-    if size > room:
-        raise InputError(
-            f"{what} needs {size / 1e9:,.1f} GB, and there are {room / 1e9:,.1f}: lower the "
-            "network's width, the memory's size or the batch size"
-        )
 
 
 def _identity(tree: Tree) -> Tree:

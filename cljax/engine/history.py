@@ -27,6 +27,7 @@ class Run:
         hooks: Whether to tell the learner of stage boundaries.
         every_stage: Whether to test before training and after each stage, or only at the end.
         test_every: If not 0, the domains trained on so far are also tested every so many steps.
+        before: The stages and the steps of the runs that this one goes on from.
     """
 
     recipes: Sequence[Callable[[Stage], Learner]]
@@ -37,9 +38,11 @@ class Run:
     hooks: bool = True
     every_stage: bool = True
     test_every: int = 0
+    before: tuple[int, int] = (0, 0)
 
     def stage(self, index: int, step: int = 0) -> Stage:
         start, steps = self.stream.starts[index], self.stream.stages[index].steps
+        index, start = index + self.before[0], start + self.before[1]
         numbers = {"index": index, "start": start, "steps": steps, "step": step}
         return Stage(**{name: np.int32(value) for name, value in numbers.items()})
 

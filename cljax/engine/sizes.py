@@ -7,7 +7,7 @@ import jax
 
 from cljax import frozen
 from cljax.buffers import Buffer
-from cljax.engine.devices import require_room
+from cljax.data.limits import require_room
 from cljax.engine.history import Run
 from cljax.types import State, Tree, map_batches
 

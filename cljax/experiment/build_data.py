@@ -1,6 +1,7 @@
 """Turns a resolved `Config` into data sets and streams."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from typing import Any
@@ -79,7 +80,7 @@ def reading_of(config: Config) -> dict[str, Any]:
         found[name] = [word for word in found[name].split(",") if word]
     found["image_size"] = 0 if config.general("encoder") else config.general("image_size")
     if config.family == "stream":
-        return found | {"split_by": "example"}
+        return found | {"split_by": "example", "test_share": config.general("test_share")}
     return found | {"split_by": "class", "ways": config.settings["ways"]}
 
 
@@ -97,9 +98,8 @@ def _encoded(domains: Sequence[Domain], encode: Encode) -> list[Dataset]:
     """Each view of a data set, as a data set of what the encoder makes of it."""
     done = []
     for domain in domains:
-        source, pixels = domain.dataset, np.asarray(domain.pixels)
-        x = np.where(pixels < 0, 0, source.x.reshape(len(source.x), -1)[:, pixels])
-        view = replace(source, name=domain.name, x=x.reshape(source.x.shape))
+        source = domain.dataset
+        view = replace(source, name=domain.name, x=domain.viewed(source.x))
         options = asdict(schema_of(source).options)
         done.append(
             replace(data.read([view], encode=encode, **options)[1][0], split_made=source.split_made)
@@ -115,16 +115,22 @@ def _dataset(name: str, data_dir: str | None, examples: int) -> Dataset:
 
 def fitted(config: Config, datasets: Sequence[Dataset]) -> Config:
     """Chooses, from a user's data, the settings that were left to it."""
-    values, shape = config.settings, datasets[0].x.shape[1:]
+    stages = config.settings["stages"] if config.settings.get("scenario") == "splits" else 1
+    examples = min(int(np.sum(each.split == TRAIN)) for each in datasets) / stages
+    return fitted_to(config, datasets[0].x.shape[1:], examples)
+
+
+def fitted_to(config: Config, shape: tuple[int, ...], examples: float) -> Config:
+    """The same, given an input's shape and the smallest stage's number of examples."""
+    values = config.settings
     if not config.needs.optimizer:
         return config
     network = values["network"] or ("conv4" if len(shape) == 3 and min(shape[:2]) >= 16 else "mlp")
     found = {"network": network, "width": values["width"] or (100 if network == "mlp" else 32)}
     if values.get("epochs", 1) is None:
-        stages = values["stages"] if values["scenario"] == "splits" else 1
-        examples = min(int(np.sum(each.split == TRAIN)) for each in datasets) / stages
         found["epochs"] = int(np.ceil(_LEAST_STEPS / np.ceil(examples / values["batch_size"])))
-    return config.with_settings(found)
+    chosen = [name for name in found if values[name] is None]
+    return replace(config.with_settings(found), fitted=sorted({*config.fitted, *chosen}))
 
 
 def validating(config: Config, datasets: Sequence[Dataset]) -> list[Dataset]:
@@ -138,27 +144,47 @@ def validating(config: Config, datasets: Sequence[Dataset]) -> list[Dataset]:
     return [done[each] for each in datasets]
 
 
-def stream_of(config: Config, datasets: Sequence[Dataset], seed: int) -> Stream:
+def stream_of(
+    config: Config, datasets: Sequence[Dataset], seed: int, earlier: Sequence[Domain] = ()
+) -> Stream:
+    """The stream of a run's data. It also tests on the `earlier` domains, which come first."""
     values = config.settings
     if _scenario(config) in _VIEWS and config.general("encoder"):
         domains = list(map(data.whole, datasets))
     else:
         domains = _cut(config, datasets, seed)
-    options = {"seed": seed, "test_split": values["test_split"]}
+    taken = [domain.name for domain in earlier]
+    domains = [*earlier, *(_apart(domain, taken) for domain in domains)]
+    options = {"seed": seed, "test_split": values["test_split"], "held_out": taken}
     if config.family == "episodic":
         options |= {name: values[name] for name in _EPISODE_SETTINGS}
         cumulative = method_named(config.method).feed == "cumulative"
         stream = data.episode_stream(domains, cumulative=cumulative, **options)
     else:
         names = [name for d in domains for name in (d.name, d.numbered_name) if name]
-        held_out = []
         if values["held_out"] != "none":
             angle = f"{values['held_out']}°"
-            held_out = [angle if angle in names else values["held_out"]]
-            require("domain to hold out", held_out[0], names)
+            taken.append(angle if angle in names else values["held_out"])
+            require("domain to hold out", taken[-1], names)
         options |= {name: config.general(name) for name in _BATCH_SETTINGS}
-        stream = data.batch_stream(domains, held_out=held_out, **options)
+        stream = data.batch_stream(domains, **options)
     return data.on_host(stream) if values["on_host"] else stream
+
+
+def varies_by_seed(config: Config) -> bool:
+    """Whether a run's seeds are tested on different inputs."""
+    drawn = _scenario(config) in ("rotations", "permutations") and not config.general("encoder")
+    return drawn and len(config.seeds) > 1
+
+
+def _apart(domain: Domain, taken: Sequence[str]) -> Domain:
+    """Each week's file may have the same name."""
+    return replace(domain, name=unused_name(domain.name, taken))
+
+
+def unused_name(name: str, taken: Sequence[str]) -> str:
+    names = itertools.chain([name], (f"{name} ({number})" for number in itertools.count(2)))
+    return next(each for each in names if each not in taken)
 
 
 def _scenario(config: Config) -> str:

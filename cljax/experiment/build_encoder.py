@@ -13,13 +13,16 @@ if TYPE_CHECKING:
 _OPEN: "dict[str, Encoder]" = {}
 
 
-def encode_of(config: Config, record: dict[str, Any] | None = None) -> "Encode | None":
+def encode_of(
+    config: Config, record: dict[str, Any] | None = None, *, cache: bool = True
+) -> "Encode | None":
     """What turns a run's texts or images into its learner's inputs, if it has an encoder.
 
     Those are cached features or, where LoRA tunes the encoder, the arrays that it takes.
 
     Args:
         record: A stored run's `Schema.encoder`, to reopen exactly that one.
+        cache: Whether features are kept on the disk.
     """
     if not (name := config.general("encoder")):
         return None
@@ -36,7 +39,9 @@ def encode_of(config: Config, record: dict[str, Any] | None = None) -> "Encode |
             pooling=None if pooling == "auto" else pooling,
         )
         encoder = _OPEN.setdefault(_key(encoder.record), encoder)
-    return _Prepare(encoder) if config.general("lora_rank") else encoders.cached(encoder)
+    if config.general("lora_rank"):
+        return _Prepare(encoder)
+    return encoders.cached(encoder) if cache else encoder
 
 
 def encoder_of(record: dict[str, Any]) -> "Encoder":
@@ -46,6 +51,14 @@ def encoder_of(record: dict[str, Any]) -> "Encoder":
     if _key(record) not in _OPEN:
         _OPEN[_key(record)] = encoders.from_record(record)
     return _OPEN[_key(record)]
+
+
+def moved(record: dict[str, Any], place: str) -> dict[str, Any]:
+    """The record of the same encoder, at the place where it is now."""
+    from cljax import encoders
+
+    encoder = encoders.from_record(record, place)
+    return _OPEN.setdefault(_key(encoder.record), encoder).record
 
 
 def _key(record: dict[str, Any]) -> str:

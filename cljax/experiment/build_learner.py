@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from cljax import networks, plugins, trees
+from cljax import frozen, networks, plugins, trees
 from cljax.checks import ChunkSize, InputError, rule_of
 from cljax.data import Dataset, Stream
 from cljax.engine.evaluation import SCORES
@@ -19,7 +19,7 @@ from cljax.experiment.config import Config, flag
 from cljax.experiment.problem import Problem
 from cljax.methods.registry import method_named
 from cljax.methods.wrappers import Scaling, averaged, standardised, standardised_so_far
-from cljax.types import Learner, Loss, Model, Score, Stage
+from cljax.types import Batch, Episode, Learner, Loss, Model, Score, Stage, State
 
 _OPTIMIZERS: dict[str, Callable[..., optax.GradientTransformation]] = {
     "sgd": optax.sgd,
@@ -31,6 +31,7 @@ _SCHEDULES = {
     "cosine": lambda done: (1 + jnp.cos(jnp.pi * done)) / 2,
     "step": lambda done: jnp.where(done < 0.7, 1, jnp.where(done < 0.9, 0.1, 0.01)),
 }
+UNSCHEDULED = Stage(index=0, start=0, steps=1, step=0)
 _OPTIONAL = ("average_decay", "momentum", "weight_decay", "clip")
 
 
@@ -54,18 +55,23 @@ def run_of(
         hooks=not config.settings["task_free"],
         every_stage=every_stage,
         test_every=config.general("test_every") if every_stage else 0,
+        before=(config.parent.get("stages", 0), config.parent.get("steps", 0)),
     )
 
 
 def recipe_of(
-    config: Config, problem: Problem, stage: int, episode_devices: int = 1
+    config: Config, problem: Problem, stage: int, episode_devices: int = 1, **more: Any
 ) -> Callable[[Stage], Learner]:
-    """What builds a stage's learner. Its arguments are the float settings that may be traced."""
+    """What builds a stage's learner. Its arguments are the float settings that may be traced.
+
+    Args:
+        more: Arguments of the method's factory that are not settings.
+    """
     values, method = config.settings, method_named(config.method)
     # These wrap the optimiser or the learner, but only where they are ever not 0.
     used = [n for n in _OPTIONAL if np.any(config.general(n)) or n in config.sweep]
     general = ["learning_rate", *used] if method.needs.optimizer else []
-    static: dict[str, Any] = {}
+    static: dict[str, Any] = more
     traced: dict[str, dict[str, Any]] = {"general": {}, "own": {}}
     for name in dict.fromkeys((*general, *method.settings)):
         value = values[name][stage] if isinstance(values[name], list) else values[name]
@@ -105,6 +111,33 @@ def recipe_of(
     scalings = problem.input_scaling, problem.target_scaling, running
     build = _builder(config.method, model, optimizer, tuple(static.items()), scalings)
     return jax.tree_util.Partial(build, **traced)
+
+
+def final_learner(config: Config, problem: Problem, **more: Any) -> Learner:
+    """The learner of a run's last stage, at the start of its schedule."""
+    return recipe_of(config, problem, -1, **more)(UNSCHEDULED)
+
+
+def state_template(config: Config, problem: Problem) -> State:
+    """The shapes and dtypes of a run's state, without its frozen weights."""
+    values, schema = config.settings, problem.schema
+
+    def batch(*lead: int) -> Batch:
+        y = np.zeros((*lead, problem.outputs), "f4") if schema.regression else np.zeros(lead, "i4")
+        return Batch(
+            x=np.zeros((*lead, *schema.shape), schema.dtype), y=y, mask=np.ones(lead, bool)
+        )
+
+    if config.family == "stream":
+        data: Batch | Episode = batch(values["batch_size"])
+    else:
+        ways = 1 if schema.regression else values["ways"]
+        support, query = (
+            batch(values["meta_batch"], ways * values[n]) for n in ("shots", "queries")
+        )
+        data = Episode(support=support, query=query)
+    init = final_learner(config, problem).init
+    return frozen.stripped(jax.eval_shape(init, jax.random.key(0), data))
 
 
 def wants_ids(config: Config, first: Dataset) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import cljax
 from cljax.checks import InputError, RunFailed, Setting, require, rule_of
-from cljax.experiment.config import Config, Options, flag, resolve_over, settings_of
+from cljax.experiment.config import Config, Options, flag, request_after, resolve_over, settings_of
 from cljax.experiment.flags import GENERAL, OWN_DATA
 from cljax.experiment.presets import BENCHMARKS, BUDGETS
 from cljax.experiment.store import folder
@@ -76,6 +76,7 @@ def parse(arguments: Sequence[str]) -> tuple[Config, Options] | None:
     first = Parser(add_help=False, allow_abbrev=False)
     for name in ("--method", "--out", "--config"):
         first.add_argument(name)
+    first.add_argument("--from", dest="parent")
     for name in ("--list", "--resume"):
         first.add_argument(name, action="store_true")
     known, _ = first.parse_known_args(arguments)
@@ -103,6 +104,8 @@ def parse(arguments: Sequence[str]) -> tuple[Config, Options] | None:
         raise InputError("--sweep names a setting twice: put all its values in one NAME=A,B,C")
     typed = {name: values.pop(name) for name in _REQUEST if name in values}
     values.pop("config", None)
+    if {"parent", "subtract"} & values.keys():
+        typed["parent"] = _parent(values.pop("parent", None), values.pop("subtract", []), typed)
     for name, value in values.items():
         if rule := rule_of(Options.__annotations__[name]):
             rule.check(flag(name), value)
@@ -126,10 +129,27 @@ def _earlier(known: argparse.Namespace) -> dict[str, Any]:
     """The stored request from which settings that are not typed come, if there is one."""
     if known.resume and known.out and folder.has_progress(out := Path(known.out).expanduser()):
         return folder.read_request(out)
+    if known.parent:
+        if known.config:
+            raise InputError("--from takes its settings from that run, so drop --config")
+        request = folder.request_of(folder.read_results(Path(known.parent).expanduser()))
+        if known.method not in (None, request["method"]):
+            raise InputError(f"{known.parent} goes on with {request['method']}: drop --method")
+        # A user's method is imported only once its flag is typed.
+        trusted = known.method or not is_reference(request["method"])
+        return request_after(request) if trusted else request
     own = method_named(known.method).settings if known.method else {}
     if known.config and "config" not in own:
         return folder.read_config(Path(known.config).expanduser())
     return {}
+
+
+def _parent(run: str | None, subtract: list[str], typed: dict[str, Any]) -> dict[str, Any]:
+    if run is None:
+        raise InputError("--subtract takes examples out of a finished run: name it with --from")
+    if "sources" not in typed:
+        raise InputError("--from goes on with new data: name them with --data")
+    return {"run": str(Path(run).expanduser().resolve()), "subtract": subtract}
 
 
 def _parser(method: str | None, table: dict[str, Setting]) -> Parser:
@@ -155,6 +175,14 @@ def _parser(method: str | None, table: dict[str, Setting]) -> Parser:
         action="extend",
         nargs="+",
         help="your own data: a stage each",
+    )
+    add("--from", metavar="RUN_DIR", dest="parent", help="go on from a finished run with --data")
+    add(
+        "--subtract",
+        metavar="PATH",
+        action="extend",
+        nargs="+",
+        help="with --from: examples for a closed-form learner to unlearn first",
     )
     add("--budget", choices=BUDGETS, help="cpu by default; paper is the published setting")
     if "config" not in table:

@@ -24,6 +24,11 @@ from cljax.methods.registry import method_named
 from cljax.plugins import Needs, is_reference
 
 CODE = ("model", "optimizer", "loss", "score")
+_CUTTING = (
+    "scenario", "stages", "first_classes", "class_order", "pieces", "held_out", "examples",
+    "spare_classes", "test_split", "test_share",
+)  # fmt: skip
+_UNSET = ("auto", "natural")
 _CLOSED_FORM_BATCH = 1000
 _CLOSED_FORM_ORDERED = 100  # Each step's prediction needs a solve.
 
@@ -34,6 +39,8 @@ class Config:
 
     Attributes:
         sources: The user's own data, in place of a named benchmark's.
+        fitted: The settings that were chosen from those data.
+        parent: Empty, unless it goes on from a finished "run". `continuation` fills in the rest.
     """
 
     method: str
@@ -43,6 +50,8 @@ class Config:
     settings: Values
     sweep: dict[str, list[float]]
     sources: list[str] = field(default_factory=list)
+    fitted: list[str] = field(default_factory=list)
+    parent: dict[str, Any] = field(default_factory=dict)
 
     @property
     def preset(self) -> Benchmark:
@@ -132,6 +141,7 @@ def resolve(
     given: Mapping[str, Any] | None = None,
     sweep: Mapping[str, Sequence[float]] | None = None,
     earlier: Values | None = None,
+    parent: Mapping[str, Any] | None = None,
 ) -> Config:
     """Checks a request, and fills in what it leaves open.
 
@@ -186,6 +196,7 @@ def resolve(
         settings=values,
         sweep=swept,
         sources=list(sources),
+        parent=dict(parent or {}),
     )
 
 
@@ -203,6 +214,7 @@ def resolve_over(earlier: Mapping[str, Any], **typed: Any) -> Config:
     elif earlier:
         request = {name: earlier[name] for name in ("benchmark", "budget", "seeds")}
         request["sources"], stored_sweep = earlier.get("sources", []), earlier["sweep"]
+        request["parent"] = earlier.get("parent")
     else:
         return resolve(**typed)
     if {"benchmark", "sources"} & typed.keys():
@@ -216,10 +228,44 @@ def resolve_over(earlier: Mapping[str, Any], **typed: Any) -> Config:
         fresh = resolve(**request | typed).settings
         kept = fresh | kept | {n: fresh[n] for n in method_named(method).variant}
     config = resolve(**request | typed, earlier=kept)
+    config = replace(config, fitted=[n for n in earlier.get("fitted", ()) if n not in given])
     typed_code = {method, *(v for v in given.values() if isinstance(v, str))}
     if untyped := [reference for reference in config.code if reference not in typed_code]:
         raise InputError(f"that run uses the code {untyped[0]}: if you trust it, give its flag too")
     return config
+
+
+def stored_config(request: Mapping[str, Any]) -> Config:
+    """That of a finished run. A setting that is newer than the run has its default."""
+    table = settings_of(request["method"], bool(request["sources"]))
+    values = {name: request["settings"].get(name, each.default) for name, each in table.items()}
+    return Config(**{**request, "settings": values})
+
+
+def check_trusted(where: object, method: str, settings: Values, allow_import: bool) -> None:
+    """Refuses what is stored if it names code that the user has not allowed to be imported."""
+    named = (method, *(str(settings.get(name, "")) for name in CODE))
+    if (code := list(filter(is_reference, named))) and not allow_import:
+        raise InputError(
+            f"{where} needs {', '.join(code)}: if you trust it, pass allow_import=True or "
+            "--allow-import"
+        )
+
+
+def request_after(request: Mapping[str, Any]) -> dict[str, Any]:
+    """What new data inherit of a finished run's request: all but how its own data were cut."""
+    table = settings_of(request["method"], own_data=True)
+    own = method_named(request["method"]).settings
+    values = {
+        name: value[-1] if isinstance(value, list) else value
+        for name, value in request["settings"].items()
+        if name in table and (name in own or name not in _CUTTING)
+    }
+    if values.get("order") != "given":
+        values.pop("order", None)
+    if "epochs" in request.get("fitted", ()):
+        values["epochs"] = None
+    return {**request, "settings": values | {"name_classes": True}, "fitted": [], "parent": None}
 
 
 def changed_settings(method: str, stored: Values, wanted: Values) -> list[str]:
@@ -276,6 +322,8 @@ def _check_together(values: Values, given: Values, sources: Sequence[str]) -> No
         raise InputError("--scenario cuts one source into stages, and --data names several")
     if "stages" in given and values.get("scenario") in ("whole", "angles"):
         raise InputError("--stages needs --scenario splits, rotations or permutations")
+    if "test_share" in given and ("episodes" in values or values["order"] == "given"):
+        raise InputError("--test-share is void for episodes, and for rows in their given order")
     if values.get("spare_classes") and values.get("regression"):
         raise InputError("a regression has no classes, so it takes no --spare-classes")
 
@@ -283,7 +331,7 @@ def _check_together(values: Values, given: Values, sources: Sequence[str]) -> No
 def _check_data(method: str, preset: Benchmark, values: Values, given: Values) -> None:
     """Refuses a choice about the data or the encoder that would have no effect."""
     values = {n: v for n, v in values.items() if n not in method_named(method).settings}
-    given = {name: value for name, value in given.items() if value and value != "auto"}
+    given = {name: value for name, value in given.items() if value and value not in _UNSET}
     scenario = values.get("scenario", preset.scenario)
     for name in {"first_classes", "class_order"} & set(given):
         if scenario != "splits":

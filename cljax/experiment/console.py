@@ -19,7 +19,7 @@ from cljax.experiment.presets import BUILT_IN
 _ACTIVITY = {"train": "training", "test": "testing"}
 _RARE = (
     "stages", "first_classes", "class_order", "image_size", "pooling", "max_tokens", "lora_rank",
-    "lora_alpha", "inputs", "domain_folders", "header", "date_order",
+    "lora_alpha", "inputs", "domain_folders", "header", "date_order", "test_share", "keep_tests",
 )  # fmt: skip
 """Settings that are shown only when they are set."""
 _NATS = "negative_log_likelihood"
@@ -130,13 +130,17 @@ class Console:
     def closing(self, results: dict[str, Any]) -> None:
         regression, stages = "score" in results, results["stage_domains"]
         accuracy = np.array(results["score" if regression else "accuracy"], float)
-        best = np.min if results.get("score_direction") == "lower" else np.max
+        best = np.nanmin if results.get("score_direction") == "lower" else np.nanmax
         shown = plain if regression else percent
-        domains = _table("domain", "untrained", "best", "final")
+        start, first = (
+            results.get("earlier_stages", 0),
+            "before" if "parent" in results else "untrained",
+        )
+        domains = _table("domain", first, "best", "final")
         for index, name in enumerate(results["domains"]):
             label = name if any(name in stage for stage in stages) else f"{name} (held out)"
             rows = accuracy[:, :, index]
-            cells = rows[:, 0], best(rows[:, 1:], axis=1), rows[:, -1]
+            cells = rows[:, start], best(rows[:, 1:], axis=1), rows[:, -1]
             domains.add_row(label, *map(shown, cells))
         measure = "score" if regression else "accuracy"
         ordered = f"last_label_{measure}" in results["metrics"]
@@ -147,7 +151,7 @@ class Console:
             ):
                 metrics.add_row(name.replace("_", " "), shown(metric["per_seed"]))
         if results.get("tested_on") == "train":
-            self.say("These tables are of rows already trained on: they show what is remembered.")
+            self.say("Data with no test split are tested on rows already trained on.")
         self._out.print(domains, metrics)
         if ordered:
             table = _table("test-then-train", results.get("score_name", "%"))

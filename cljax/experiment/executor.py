@@ -2,7 +2,7 @@
 
 import collections
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from cljax.buffers import Buffer
 from cljax.checks import RunFailed
@@ -26,6 +26,7 @@ class Executor:
     Args:
         checkpoints: Where to save and resume from; None keeps nothing.
         should_stop: Asked after each piece of work. If so, the runs are saved and abandoned.
+        starts: For each seed, the state that its runs go on from.
     """
 
     def __init__(
@@ -36,7 +37,9 @@ class Executor:
         logs: Logs | None = None,
         checkpoint_seconds: float = 60.0,
         should_stop: Callable[[], bool] = lambda: False,
+        starts: Mapping[int, State] | None = None,
     ) -> None:
+        self._starts = starts
         self.console, self.checkpoints, self.logs = console, checkpoints, logs
         self.checkpoint_seconds, self.should_stop = checkpoint_seconds, should_stop
         self.seconds = {"compile": 0.0, "train": 0.0, "evaluate": 0.0}
@@ -76,7 +79,8 @@ class Executor:
                 before = layout.compile_seconds
                 members = [runs[name] for name in names]
                 observer = self._observer({name: (runs[name], records[name]) for name in names})
-                group = Group(members, layout, inputs, observer=observer)
+                states = [self._starts[run.seed] for run in members] if self._starts else None
+                group = Group(members, layout, inputs, observer=observer, states=states)
                 self.seconds["compile"] += layout.compile_seconds - before
                 if any(records[names[0]].position):
                     self._restore(group, {name: records[name] for name in names}, arrays)

@@ -11,6 +11,7 @@ from cljax.checks import (
     Positive,
     Rule,
     Setting,
+    Share,
     Speed,
     Weight,
     one_of,
@@ -133,6 +134,12 @@ OWN_DATA = {
     ),
     "stages": _setting(Count, 5, "How many splits, rotations or permutations."),
     "split_seed": _setting(Natural, 0, "The seed of a split that the data lack."),
+    "test_share": _setting(
+        Share, 0.2, "The share of each class that such a split holds out; 0 trains on everything."
+    ),
+    "keep_tests": _setting(
+        Speed, True, "Keep the held-out examples in the run folder, for --from to test them again."
+    ),
     "regression": _setting(bool, False, "The labels are quantities."),
     "standardize": _setting(bool, True, "Scale floats by the first source's training examples."),
     "inputs": _setting(

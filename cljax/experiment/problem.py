@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -37,12 +37,17 @@ class Problem:
     def of(cls, config: Config, stream: Stream) -> "Problem":
         first = stream.numbering.datasets[0]
         schema = schema_of(first)
+        outputs = stream.classes + config.settings.get("spare_classes", 0)
+        names = () if stream.episodic or stream.regression else first.class_names
+        if config.parent:  # The inputs keep the scale that the learner knows.
+            earlier = cls._from_json(schema, config.parent["problem"])
+            return replace(earlier, outputs=max(outputs, earlier.outputs), class_names=names)
         scaled = config.settings.get("standardize", config.ordered)
         fixed = scaled and not config.ordered
         return cls(
             schema=schema,
-            outputs=stream.classes + config.settings.get("spare_classes", 0),
-            class_names=() if stream.episodic or stream.regression else first.class_names,
+            outputs=outputs,
+            class_names=names,
             input_scaling=_input_scaling(first, fixed, config.needs.optimizer),
             target_scaling=_moments(first, first.targets) if fixed else None,
             running=scaled and config.ordered,
@@ -65,6 +70,10 @@ class Problem:
             schema = Schema.from_json(results["schema"])
         else:
             schema = Schema.from_problem(stored, **reading_of(config))
+        return cls._from_json(schema, stored)
+
+    @classmethod
+    def _from_json(cls, schema: Schema, stored: dict[str, Any]) -> "Problem":
         scalings: dict[str, Any] = {
             name: stored[name] and tuple(map(tuple, stored[name]))
             for name in ("input_scaling", "target_scaling")

@@ -62,39 +62,44 @@ def _final_metrics(accuracy: Any, trained: Any, sizes: Any) -> dict[str, Any]:
 
 def metrics_of(record: Record, stream: Stream, score: Score | None = None) -> dict[str, float]:
     """A run's metrics. If it was tested only at its end, those that need more rows are NaN."""
-    accuracy = np.full((len(stream.stages) + 1, len(stream.tests)), np.nan)
+    scores = np.full((len(stream.stages) + 1, len(stream.tests)), np.nan)
+    scores[-len(record.tests) :] = record.scores
+    last, measure = record.tests[-1], record.measures[0]
     sign = -1 if score and not score.higher_is_better else 1
-    accuracy[-len(record.tests) :] = sign * record.scores
-    sizes = np.array([test["count"] for test in record.tests[-1]])
-    with jax.debug_nans(False):  # A metric that is undefined is NaN on purpose.
-        found = {n: float(v) for n, v in _final_metrics(accuracy, stream.trained, sizes).items()}
-    seen = np.cumsum(stream.trained, axis=0) > 0
-    found["average_incremental_accuracy"] = float(
-        np.mean((accuracy[1:] * seen) @ sizes / (seen @ sizes))
-    )
+    found = _matrix_metrics(scores, stream.trained, record, sign)
     if record.checks:
-        found["anytime_accuracy"] = sign * float(np.mean([c["overall"] for c in record.checks]))
-    last = record.tests[-1]
+        found[f"anytime_{measure}"] = float(np.mean([c["overall"] for c in record.checks]))
     if all("correct_in_task" in test for test in last) and not all(
         t.own.all() for t in stream.tests if t.own is not None
     ):
         found["task_incremental_accuracy"] = float(
             np.mean([t["correct_in_task"] / t["count"] for t in last])
         )
-    if stream.trained.any(0).all():
-        del found["target_accuracy"]
     if record.online is not None:
-        found["online_accuracy"] = sign * record.online
-    if score:  # Forgetting and transfer keep their meanings: positive transfer is always a gain.
-        found = {
-            name.replace("accuracy", "score"): value * (sign if "accuracy" in name else 1)
-            for name, value in found.items()
-        }
+        found[f"online_{measure}"] = record.online
     for name in record.measures[1:]:
         found[name] = float(record.latest(name).mean())
     if "memorisation" in record.stages[-1]:
         found["memorisation"] = record.stages[-1]["memorisation"]
     return found
+
+
+def _matrix_metrics(
+    scores: np.ndarray, trained: np.ndarray, record: Record, sign: int
+) -> dict[str, float]:
+    """With a `sign` of -1, a lower score is better. Positive transfer is always a gain."""
+    accuracy, sizes = sign * scores, np.array([test["count"] for test in record.tests[-1]])
+    with jax.debug_nans(False):  # A metric that is undefined is NaN on purpose.
+        found = {n: float(v) for n, v in _final_metrics(accuracy, trained, sizes).items()}
+    seen = np.cumsum(trained, axis=0) > 0
+    right, met = np.where(seen, accuracy[1:], 0) @ sizes, seen @ sizes
+    found["average_incremental_accuracy"] = float(np.mean(right[met > 0] / met[met > 0]))
+    if trained.any(0).all():
+        del found["target_accuracy"]
+    return {
+        name.replace("accuracy", record.measures[0]): value * (sign if "accuracy" in name else 1)
+        for name, value in found.items()
+    }
 
 
 def _references(stream: Stream, score: Score | None) -> dict[str, float]:
@@ -125,8 +130,7 @@ def tables_of(record: Record, stream: Stream) -> dict[str, Any]:
         found["component_weights"] = [[w / test["count"] for w in test["weights"]] for test in last]
         found["episodes_led"] = [test.get("led") for test in last]
     if "episodes" in record.stages[-1]:
-        so_far = [stage["episodes"] for stage in record.stages]
-        found["episodes_routed"] = np.diff(so_far, axis=0, prepend=0).tolist()
+        found["episodes_routed"] = _episodes_routed(record.stages)
     return found
 
 
@@ -150,7 +154,10 @@ def results_of(config: Config, stream: Stream, records: Sequence[Record]) -> dic
         "metrics": {name: summary([seed[name] for seed in by_seed]) for name in by_seed[0]},
         "stages": [record.stages for record in records],
     }
-    if config.ordered and not stream.numbering.datasets[0].split.any():
+    results |= {"steps": stream.starts[-1], "fitted": config.fitted}
+    if config.parent:
+        results["parent"] = {name: v for name, v in config.parent.items() if name != "problem"}
+    if not all(data.split.any() for data in stream.numbering.datasets):
         results["tested_on"] = "train"
     if origins := frozen.origins(state_shapes(run_of(config, stream, 0), 0)):
         results["frozen"] = [
@@ -166,3 +173,52 @@ def results_of(config: Config, stream: Stream, records: Sequence[Record]) -> dic
         results["risk_edges"] = RISK_EDGES.tolist()
     tables = [tables_of(record, stream) for record in records]
     return results | {name: [seed[name] for seed in tables] for name in tables[0]}
+
+
+def with_history(
+    results: dict[str, Any], parent: dict[str, Any], records: Sequence[Record], stream: Stream
+) -> dict[str, Any]:
+    """Results that begin with the stages of earlier runs, as if all had been one run.
+
+    A row from before a domain arrived has NaN for it.
+    """
+    seeds = [parent["seeds"].index(seed) for seed in results["seeds"]]
+    columns = [(*parent["domains"], name).index(name) for name in results["domains"]]
+
+    def joined(earlier: Any, own: Any) -> list[Any]:
+        rows, own = np.array(earlier, float), np.array(own, float)
+        rows = np.pad(rows, ((0, 0), (0, 1)), constant_values=np.nan)[:, columns]
+        if parent["config"]["test_split"] != "test":  # Those figures are of other examples.
+            rows[:] = np.nan
+        rows[-1] = np.where(np.isnan(rows[-1]), own[0], rows[-1])
+        return [*rows.tolist(), *own[1:].tolist()]
+
+    stages, measures = parent["stage_domains"] + results["stage_domains"], records[0].measures
+    found = results | {"stage_domains": stages, "earlier_stages": len(parent["stage_domains"])}
+    found["stages"] = [
+        parent["stages"][s] + own for s, own in zip(seeds, results["stages"], strict=True)
+    ]
+    for name in measures:
+        found[name] = [
+            joined(parent[name][s], own) for s, own in zip(seeds, results[name], strict=True)
+        ]
+    if "intervals" in results:
+        found["intervals"] = [
+            {name: joined(parent["intervals"][seed][name], own[name]) for name in own}
+            for seed, own in zip(seeds, results["intervals"], strict=True)
+        ]
+    if "episodes_routed" in results:
+        found["episodes_routed"] = list(map(_episodes_routed, found["stages"]))
+    trained = np.array([np.isin(stream.domains, stage) for stage in stages])
+    sign = -1 if results.get("score_direction") == "lower" else 1
+    by_seed = [
+        _matrix_metrics(np.array(scores), trained, record, sign)
+        for scores, record in zip(found[measures[0]], records, strict=True)
+    ]
+    others = {n: v for n, v in results["metrics"].items() if not n.startswith("target_")}
+    found["metrics"] = others | {n: summary([seed[n] for seed in by_seed]) for n in by_seed[0]}
+    return found
+
+
+def _episodes_routed(stages: Sequence[dict[str, Any]]) -> list[Any]:
+    return np.diff([stage["episodes"] for stage in stages], axis=0, prepend=0).tolist()

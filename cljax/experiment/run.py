@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +14,19 @@ import numpy as np
 
 from cljax import plugins
 from cljax.checks import InputError, RunFailed
-from cljax.data import Dataset, Schema, Stream
+from cljax.data import Dataset, Domain, Schema, Stream
 from cljax.data.limits import cache_folder
 from cljax.engine.devices import layout_of
 from cljax.engine.history import Record, Run
-from cljax.experiment import build_data, build_learner, hosts, results
+from cljax.experiment import build_data, build_learner, continuation, hosts, results
 from cljax.experiment.config import Config, Options
 from cljax.experiment.console import Console
 from cljax.experiment.executor import Executor
 from cljax.experiment.problem import stored_schema
-from cljax.experiment.store import atomic, checkpoints, folder
+from cljax.experiment.reopening import Reopened, reopened
+from cljax.experiment.store import atomic, checkpoints, folder, kept_tests
 from cljax.experiment.store.logs import Callback, Logs
+from cljax.types import State
 
 
 def train(config: Config, options: Options, callback: Callback | None = None) -> None:
@@ -35,9 +37,17 @@ def train(config: Config, options: Options, callback: Callback | None = None) ->
     cache_compilations()
     console = Console(quiet=not hosts.is_first())
     path = folder.choose(config, options)
-    config, datasets = _read(config, options, path, console)
+    parent, earlier, starts = None, [], None
+    if config.parent:
+        parent = reopened(
+            config.parent["run"], allow_import=True, encoder=config.general("encoder")
+        )
+        config = replace(config, parent=config.parent | parent.as_parent)
+    config, datasets = _read(config, options, path, console, parent)
     config = build_data.fitted(config, datasets)
-    streams = streams_of(config, datasets)
+    if parent:
+        starts, earlier = _inherited(config, parent, options, console)
+    streams = streams_of(config, datasets, continuation.beside(earlier, datasets))
     callback = plugins.imported_function(options.callback) if options.callback else callback
     stream = streams[config.seeds[0]]
     data, schema = results.data_of(stream), stored_schema(build_data.schema_of(datasets[0]))
@@ -61,6 +71,7 @@ def train(config: Config, options: Options, callback: Callback | None = None) ->
             logs=logs,
             checkpoint_seconds=options.checkpoint_seconds,
             should_stop=stack.enter_context(_stop_requests()),
+            starts=starts,
         )
         extra = {}
         if config.sweep:
@@ -70,14 +81,23 @@ def train(config: Config, options: Options, callback: Callback | None = None) ->
         records = run_seeds(config, streams, executor, options)
         total = executor.earlier_seconds + time.perf_counter() - started
         found = results.results_of(config, stream, records) | extra
+        if parent and earlier:
+            found = results.with_history(found, parent.results, records, stream)
         found["seconds"] = executor.seconds | {"total": total}
-        hosts.on_first(lambda: _write(path, found))
+        keeps = config.settings.get("keep_tests") and not build_data.varies_by_seed(config)
+        tests = kept_tests.of_stream(stream) if keeps else None
+        hosts.on_first(lambda: _write(path, found, tests))
         console.closing(found)
+        if count := sum(len(domain.dataset.y) for domain in tests or ()):
+            console.say(
+                f"kept {count:,} held-out examples in {folder.TESTS}, for --from to test again; "
+                "--no-keep-tests keeps none"
+            )
         console.say(f"wrote results.json and accuracy.png in {path}")
 
 
 def _read(
-    config: Config, options: Options, path: Path, console: Console
+    config: Config, options: Options, path: Path, console: Console, parent: Reopened | None
 ) -> tuple[Config, list[Dataset]]:
     """The data sets. A resumed run's are read as its folder says, and not guessed again."""
 
@@ -88,7 +108,14 @@ def _read(
         folder.check_request(path, stored, config)
         return stored.get("schema", Schema().to_json())
 
+    if parent and (path == parent.path or parent.path in path.parents):
+        raise InputError(f"--from leaves {parent.path} as it is: give another folder to --out")
     stored = hosts.on_first(earlier)
+    if parent:
+        continuation.check_unchanged(parent.config, config)
+        reading = {"announce": console.schema, "examples": config.settings.get("examples", 0)}
+        schema, sources = parent.problem.schema, config.sources
+        return config, continuation.read_later(config, schema, sources, options.data_dir, **reading)
     resuming = Schema.from_json(stored) if stored else None
     datasets = build_data.datasets_of(
         config, options.data_dir, announce=console.schema, resuming=resuming
@@ -100,9 +127,28 @@ def _read(
     return config, datasets
 
 
-def streams_of(config: Config, datasets: Sequence[Dataset]) -> dict[int, Stream]:
+def _inherited(
+    config: Config, parent: Reopened, options: Options, console: Console
+) -> tuple[dict[int, State], list[Domain]]:
+    """Each seed's state, and the earlier tests, less any examples that are to be subtracted."""
+    states = [parent.state(seed, config) for seed in config.seeds]
+    tests = parent.tests(options.data_dir, console.warn)
+    known, names = parent.problem.class_names, config.parent.get("subtract")
+    console.say(
+        f"going on from {parent.path}" + f", which knows {len(known):,} classes" * bool(known)
+    )
+    if names:
+        states, tests = continuation.subtracted(
+            config, parent.problem, states, tests, names, console.say
+        )
+    return dict(zip(config.seeds, states, strict=True)), tests
+
+
+def streams_of(
+    config: Config, datasets: Sequence[Dataset], earlier: Sequence[Domain] = ()
+) -> dict[int, Stream]:
     datasets = build_data.validating(config, datasets)
-    streams = {seed: build_data.stream_of(config, datasets, seed) for seed in config.seeds}
+    streams = {seed: build_data.stream_of(config, datasets, seed, earlier) for seed in config.seeds}
     build_learner.run_of(config, streams[config.seeds[0]], 0).learner(0)  # Bad settings show here.
     return streams
 
@@ -183,15 +229,19 @@ def _is_finished(path: Path) -> bool:
     try:
         found = folder.read_results(path)
         for seed in found["seeds"]:
-            checkpoints.final(path / "checkpoints" / f"seed-{seed}", len(found["stage_domains"]))
+            checkpoints.final(path / "checkpoints" / f"seed-{seed}", folder.own_stages(found))
     except InputError:
         return False
     return True
 
 
-def _write(path: Path, found: dict[str, Any]) -> None:
+def _write(path: Path, found: dict[str, Any], tests: Sequence[Domain] | None) -> None:
     from cljax.experiment import plots  # Matplotlib is slow to import, and only needed here.
 
+    if tests is None:
+        (path / folder.TESTS).unlink(missing_ok=True)
+    else:
+        kept_tests.write(path / folder.TESTS, tests)
     atomic.write_bytes(path / "accuracy.png", plots.png(plots.accuracy_by_domain(found)))
     atomic.write_json(path / "results.json", found)  # Last, since it marks the run as finished.
 

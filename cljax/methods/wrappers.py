@@ -38,7 +38,7 @@ def lifted(
     outer: Callable[[State, State], State] = lambda state, new: new,
     view: Callable[[State, Tree], Tree] = lambda state, data: data,
 ) -> Learner:
-    """Carries a learner's step, hooks, review and solve over to a wrapper's state and data.
+    """Carries a learner's step, hooks and optional functions over to a wrapper's state and data.
 
     The wrapper then replaces `init` and `predict`, and `grow` if it has a state of its own.
 
@@ -56,6 +56,14 @@ def lifted(
 
         return no_hook if function is no_hook else call
 
+    def novelty(state: State, x: Array) -> Array:
+        seen = view(state, Batch(x=x, y=None, mask=None)).x
+        return learner.novelty(inner(state), seen)  # type: ignore[misc]
+
+    def subtract(state: State, batch: Batch) -> State:
+        seen = jax.jit(lambda batch: view(state, batch))(batch)  # Rounded as it was in a step.
+        return outer(state, learner.subtract(inner(state), seen))  # type: ignore[misc]
+
     fold, solve = learner.review, learner.solve
     return replace(
         learner,
@@ -69,6 +77,8 @@ def lifted(
             finish=update(fold.finish, lambda state, total: total),
         ),
         solve=solve and (lambda key, state: outer(state, solve(key, inner(state)))),
+        novelty=learner.novelty and novelty,
+        subtract=learner.subtract and subtract,
     )
 
 
@@ -237,7 +247,8 @@ def standardised_so_far(
         outer=lambda state, new: wrapped(new, state.extras["moments"]),
         view=lambda state, batch: view(state.extras["moments"], batch),
     )
-    return replace(hooks, init=init, step=step, predict=predict, grow=grow)
+    # An example cannot be subtracted, since the scale that it was added at is gone.
+    return replace(hooks, init=init, step=step, predict=predict, grow=grow, subtract=None)
 
 
 def _like(values: Any, other: Array) -> Array:

@@ -38,6 +38,9 @@ class Algorithm(SimpleNamespace):
     attributes. Its factory ends with `return Subclass(**locals()).learner()`.
     """
 
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+
     def learner(self, **more: Any) -> Learner:
         """The `Learner` of the functions that the subclass defines, and of `more` fields."""
         names = ("init", "step", "predict", "begin_stage", "end_stage")

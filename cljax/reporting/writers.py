@@ -9,6 +9,8 @@ from typing import Any
 
 from tabulate import tabulate
 
+from cljax.spreadsheets import inert
+
 Rows = Sequence[Sequence[Any]]
 
 
@@ -42,7 +44,7 @@ def spreadsheet(records: Sequence[dict[str, Any]]) -> str:
 
     def cell(value: Any) -> Any:
         if isinstance(value, str):
-            return f"'{value}" if value.lstrip().startswith(tuple("=+-@")) else value
+            return inert(value)
         return "" if math.isnan(value) else value
 
     text = io.StringIO()

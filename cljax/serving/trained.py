@@ -1,49 +1,33 @@
-"""Opening a finished run, to predict with it, adapt it, or train it further."""
+"""A finished run, to predict with, adapt, or train further."""
 
 import functools
 import os
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import jax
 import numpy as np
 import numpy.typing as npt
-import scipy.special
 
-from cljax import data, frozen, plugins
+from cljax import frozen, plugins
 from cljax.checks import InputError
-from cljax.data import Dataset, arrays, sources
-from cljax.data.catalogue import named
+from cljax.data import Domain, Schema, arrays
+from cljax.data.unlabelled import Inputs
 from cljax.engine import api
-from cljax.experiment import build_data, build_learner
-from cljax.experiment.config import CODE, Config, resolve, settings_of
+from cljax.experiment import build_data, build_learner, continuation, reopening
+from cljax.experiment.build_encoder import encode_of
+from cljax.experiment.config import Config, request_after, resolve
 from cljax.experiment.problem import Problem
-from cljax.experiment.store import checkpoints, folder
-from cljax.types import Batch, Episode, Learner, Prediction, Stage, State
+from cljax.experiment.store import kept_tests
+from cljax.methods.closed_form.analytic import compact, is_closed_form
+from cljax.methods.registry import method_named
+from cljax.serving import answering
+from cljax.serving.answering import Answer
+from cljax.types import Array, Batch, Info, Learner, State
 
-_BATCH = 500
-_FINAL = Stage(index=0, start=0, steps=1, step=0)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Answer:
-    """What a trained run says of N inputs.
-
-    Attributes:
-        values: The likeliest class's name [N], or a regression's mean [N, T].
-        probabilities: Over the run's `class_names` [N, classes]. None for a regression.
-        entropy: Of those, in nats: the whole uncertainty [N]. None for a regression.
-        disagreement: The part that comes from a mixture's components differing [N]. It is the
-            mutual information, or a regression's variance between components.
-        weights: The components' weights [C].
-    """
-
-    values: np.ndarray
-    probabilities: np.ndarray | None
-    entropy: np.ndarray | None
-    disagreement: np.ndarray
-    weights: np.ndarray
+_MOST_FOR_A_THRESHOLD = 2000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,95 +45,168 @@ class Trained:
     result: api.Result | None = field(default=None, repr=False)
     _config: Config = field(repr=False)
     _problem: Problem = field(repr=False)
+    _tests: Callable[[Callable[[str], None]], Sequence[Domain]] = field(repr=False)
     _support: Batch | None = field(default=None, repr=False)
+    _transductive: bool = field(default=False, repr=False)
 
-    def predict(self, x: npt.ArrayLike) -> Answer:
-        """Takes inputs [N, ...] in any form that `data.dataset` does. Images are resized."""
-        inputs, episodic = self._inputs(x), self._config.family == "episodic"
-        if episodic and self._support is None:
-            raise InputError("an episodic run predicts from a support set: call adapt(x, y) first")
-        size = len(inputs) if episodic else _BATCH  # Transductive batch norm must see them all.
-        parts = [
-            _predict(self.learner, self.state, inputs[start : start + size], self._support)
-            for start in range(0, len(inputs), size)
-        ]
-        outputs = np.concatenate([part.outputs for part in parts], axis=1)
-        return _answer(outputs, np.asarray(parts[0].weights), self.class_names)
+    @property
+    def schema(self) -> Schema:
+        """How it reads its inputs."""
+        return self._problem.schema
 
-    def adapt(self, x: npt.ArrayLike, y: npt.ArrayLike) -> "Trained":
-        """An episodic run that predicts from this support set. Labels may be any values."""
+    def predict(self, x: Any) -> Answer:
+        """Reads inputs as the training data were read, and answers for each.
+
+        Args:
+            x: Paths of images, folders or tables; a DataFrame; an array; a list of texts, or of
+                images of any sizes; or one example alone.
+        """
+        return self._answer(self.schema.inputs(x, encode=self._encode))
+
+    def predict_batches(self, x: Any) -> Iterator[tuple[Inputs, Answer | None]]:
+        """Like `predict`, in memory that does not grow, and passing over what cannot be read.
+
+        Yields:
+            Each batch's names and errors, and its answer if it has any readable input.
+        """
+        batches = self.schema.batches(x, encode=self._encode)
+        if self._transductive:  # All queries must be seen together.
+            every = list(batches)
+            names, errors = (sum((getattr(b, n) for b in every), ()) for n in ("names", "errors"))
+            joined = np.concatenate([batch.x for batch in every])
+            batches = iter([Inputs(names=names, x=joined, errors=errors)])
+        for batch in batches:
+            yield batch, self._answer(batch.x) if batch.names else None
+
+    def novelty_threshold(self, share: float = 0.95) -> float | None:
+        """The novelty that `share` of the kept test examples stay below, or None with none kept."""
+        applies = self._config.sources and self._problem.class_names
+        if not (tests := self._tests(lambda _: None) if applies else ()):
+            return None
+        step = -(-sum(len(domain.dataset.x) for domain in tests) // _MOST_FOR_A_THRESHOLD)
+        x = np.concatenate([domain.dataset.x[::step] for domain in tests])
+        return float(np.quantile(np.asarray(self._answer(x).novelty), share))
+
+    def adapt(
+        self, x: Any, y: npt.ArrayLike | None = None, *, transductive: bool = False
+    ) -> "Trained":
+        """An episodic run that predicts from this support set.
+
+        Args:
+            x: Inputs as `predict` takes them; or, with no `y`, a labelled folder or file.
+            y: Labels, which may be any values.
+            transductive: Let each call's queries inform one another, as in the run's own tests.
+        """
         if self._config.family != "episodic":
             raise InputError(f"{self._config.method} does not adapt to a support set: use train")
-        inputs, y, names = self._inputs(x), np.asarray(y), self.class_names
+        inputs, y = (
+            self._labelled(x) if y is None else (self.schema.inputs(x, encode=self._encode), y)
+        )
+        y, names = np.asarray(y), self.class_names
         if y.shape[:1] != inputs.shape[:1]:
             raise InputError(f"the support set has {len(inputs)} inputs, but labels {y.shape}")
-        if self._problem.schema.regression:
+        if self.schema.regression:
             y = arrays.inputs_from("the support set's targets", y.astype(float), images=False)
         else:
             y, names = arrays.labels_from("the support set", y)
         needed, outputs = len(names) or y.shape[1], self._problem.outputs
-        if needed > outputs or (not names and needed < outputs):
+        if not self._takes_any_ways and (needed > outputs or (not names and needed < outputs)):
             raise InputError(f"the support set needs {needed} outputs, and the run has {outputs}")
         support = Batch(x=inputs, y=y, mask=np.ones(len(y), bool))
-        return replace(self, class_names=names, _support=support)
+        return replace(self, class_names=names, _support=support, _transductive=transductive)
 
-    def train(
-        self, source: Dataset | str | os.PathLike[str], *, seed: int = 0, **settings: Any
-    ) -> "Trained":
-        """Goes on with one more stage, and tests on it. The run's folder is not changed.
+    def train(self, source: Any, *, seed: int = 0, **settings: Any) -> "Trained":
+        """Goes on with new data, which may bring new classes. The run's folder is not changed.
+
+        The `result` tests the new data first, and then every earlier domain that was kept.
 
         Args:
+            source: Anything that `cljax.data.read` takes.
             settings: Changes to the run's, such as `epochs=3` or `learning_rate=0.01`.
         """
-        config, problem, names = self._config, self._problem, self.class_names
-        resolve(config.method, config.benchmark, sources=config.sources, given=settings)
-        alone = {"scenario": "whole", "held_out": "none", "order": "sequential", "pieces": 1}
-        config = config.with_settings(alone | settings)
-        if not isinstance(source, Dataset):
-            reading = build_data.reading_of(config)
-            reading["regression"] = problem.schema.regression
-            source = data.load(source, **reading)
-        if (source.targets is not None) != problem.schema.regression:
-            raise InputError(f"only one of the run and {source.name} is a regression")
-        classes = source.class_names
-        if problem.class_names:
-            classes = names = (*names, *(name for name in classes if name not in names))
-            if len(names) > problem.outputs:
-                raise InputError(
-                    f"{source.name} brings the classes to {len(names)}, but the network has "
-                    f"{problem.outputs} outputs: train it first with --spare-classes"
-                )
-        source = sources.conformed(
-            source,
-            problem.schema.shape,
-            problem.schema.dtype,
-            problem.schema.feature_names,
-            classes,
+        earlier, inherited = self._config, request_after(asdict(self._config))["settings"]
+        parent = {"problem": self._problem.to_json()["problem"]}
+        request: dict[str, Any] = {"sources": ["data"], "earlier": inherited, "parent": parent}
+        config = resolve(earlier.method, budget=earlier.budget, given=settings, **request)
+        continuation.check_unchanged(earlier, config)
+        datasets = continuation.read_later(config, self.schema, [source])
+        config = build_data.fitted(config, datasets)
+        states = build_learner.state_template(config, self._problem), frozen.stripped(self.state)
+        if jax.tree.map(np.shape, states[0]) != jax.tree.map(np.shape, states[1]):
+            raise reopening.reshaped(earlier, config)
+        tests = continuation.beside(self._tests(warnings.warn), datasets)
+        stream = build_data.stream_of(config, datasets, seed, tests)
+        run, problem = build_learner.run_of(config, stream, seed), Problem.of(config, stream)
+        stream = replace(stream, tests=stream.tests[len(tests) :] + stream.tests[: len(tests)])
+        options: dict[str, Any] = {"task_free": not run.hooks, "score": run.score}
+        result = api.run(run.recipes, stream, seed=seed, state=self.state, **options)
+        kept = kept_tests.of_stream(stream)
+        return replace(
+            self,
+            learner=build_learner.final_learner(config, problem),
+            state=result.state,
+            class_names=problem.class_names or self.class_names,
+            result=result,
+            _config=config,
+            _problem=problem,
+            _tests=lambda warn: kept,
         )
-        source = replace(source, x=self._inputs(source.x))
-        stream = build_data.stream_of(config, build_data.validating(config, [source]), seed)
-        learner = build_learner.recipe_of(config, problem, -1)(_FINAL)
-        kept = jax.eval_shape(learner.init, jax.random.key(0), _example(config, problem))
-        if jax.tree.map(np.shape, kept) != jax.tree.map(np.shape, self.state):
-            raise InputError(f"changing {', '.join(settings)} changes the shape of the run's state")
-        options = {
-            "task_free": config.settings["task_free"],
-            "score": build_learner.score_of(config, problem),
-        }
-        result = api.run(learner, stream, seed=seed, state=self.state, **options)
-        return replace(self, learner=learner, state=result.state, class_names=names, result=result)
 
-    def _inputs(self, x: npt.ArrayLike) -> np.ndarray:
-        x, problem = np.asarray(x), self._problem
-        if not (x.ndim and x.size):
-            raise InputError(f"inputs need the shape [N, ...] with N above 0, not {x.shape}")
-        x = arrays.inputs_from("the inputs", x, images=len(problem.schema.shape) == 3)
-        x = sources.conformed_inputs("the call", x, problem.schema.shape, problem.schema.dtype)
-        return np.stack([named.stretched(image) for image in x]) if problem.schema.stretched else x
+    def predictor(self) -> Callable[[Array], Info]:
+        """A pure function from a model's inputs to the fields of an `Answer`, for jit or export."""
+        learner, state, support, known = self._served
+        return lambda x: answering.answers(learner, state, x, support, known)
+
+    @functools.cached_property
+    def _encode(self) -> Any:
+        return encode_of(self._config, self.schema.encoder, cache=False)
+
+    @property
+    def _takes_any_ways(self) -> bool:
+        return plugins.takes(method_named(self._config.method).load(), "ways")
+
+    @functools.cached_property
+    def _served(self) -> tuple[Learner, State, Batch | None, Any]:
+        config, learner = self._config, self.learner
+        if config.family == "episodic":
+            if self._support is None:
+                raise InputError(
+                    "an episodic run predicts from a support set: call adapt(x, y) first, or give "
+                    "--support"
+                )
+            more = {"ways": len(self.class_names)} if self._takes_any_ways else {}
+            if not self._transductive:
+                alone = {"transductive": False, "refinements": 0}
+                config = config.with_settings({n: alone[n] for n in alone if n in config.settings})
+            learner = build_learner.final_learner(config, self._problem, **more)
+            if not (self._transductive or "transductive" in config.settings):
+                learner = answering.one_by_one(learner)
+        state = compact(self.state) if is_closed_form(self.state) else self.state
+        known = np.ones(len(self.class_names), bool) if self.class_names else None
+        return learner, state, self._support, known
+
+    def _answer(self, inputs: np.ndarray) -> Answer:
+        learner, state, support, known = self._served
+
+        def answers(x: np.ndarray) -> Info:
+            return answering.compiled_answers(learner, state, x, support, known)
+
+        found = answers(inputs) if self._transductive else answering.in_batches(answers, inputs)
+        return answering.answer_of(found, self.class_names)
+
+    def _labelled(self, source: Any) -> tuple[np.ndarray, np.ndarray]:
+        schema = replace(self.schema, class_names=())
+        sets = continuation.read_later(self._config, schema, [source], cache=False, test_share=0)
+        labels = [np.array(d.class_names)[d.y] if d.targets is None else d.targets for d in sets]
+        return np.concatenate([each.x for each in sets]), np.concatenate(labels)
 
 
 def load_run(
-    path: str | os.PathLike[str], *, seed: int | None = None, allow_import: bool = False
+    path: str | os.PathLike[str],
+    *,
+    seed: int | None = None,
+    allow_import: bool = False,
+    encoder: str | os.PathLike[str] | None = None,
 ) -> Trained:
     """The final state of a run folder of `cljax.train`. It needs none of the run's data.
 
@@ -157,88 +214,17 @@ def load_run(
         seed: Which of the run's seeds; the first by default.
         allow_import: Import the user's own code that the run names, such as a `--model`. That
             runs it, so allow it only for a folder that you trust.
+        encoder: Where the run's encoder is now, if its folder has moved.
     """
-    path = Path(path).expanduser().resolve()
-    found = folder.read_results(path)
-    references = [found["method"], *(found["config"].get(name, "") for name in CODE)]
-    if (code := list(filter(plugins.is_reference, references))) and not allow_import:
-        raise InputError(f"{path} needs {', '.join(code)}: if you trust it, pass allow_import=True")
-    seed = found["seeds"][0] if seed is None else seed
-    if seed not in found["seeds"]:
-        raise InputError(f"{path} has the seeds {found['seeds']}, not {seed}")
-    own = found.get("sources", [])
-    table = settings_of(found["method"], bool(own))
-    values = {name: found["config"].get(name, setting.default) for name, setting in table.items()}
-    request = {name: found[name] for name in ("method", "benchmark", "seeds")}
-    config = Config(
-        **request, budget=found["config"]["budget"], settings=values, sweep={}, sources=own
+    run = reopening.reopened(
+        path, allow_import=allow_import, encoder=encoder and os.fspath(encoder)
     )
-    if "problem" in found:
-        problem = Problem.from_results(config, found)
-    else:  # Results without it come from a named benchmark, whose data can tell.
-        problem = Problem.of(
-            config, build_data.stream_of(config, build_data.datasets_of(config, None), 0)
-        )
-    learner = build_learner.recipe_of(config, problem, -1)(_FINAL)
-    template = jax.eval_shape(learner.init, jax.random.key(0), _example(config, problem))
-    stored = checkpoints.final(path / "checkpoints" / f"seed-{seed}", len(found["stage_domains"]))
-    state = jax.device_put(frozen.restored(checkpoints.filled(frozen.stripped(template), stored)))
+    state = run.state(run.config.seeds[0] if seed is None else seed)
     return Trained(
-        learner=learner,
-        state=state,
-        class_names=problem.class_names,
-        _config=config,
-        _problem=problem,
-    )
-
-
-def _example(config: Config, problem: Problem) -> Batch | Episode:
-    values = config.settings
-
-    def batch(*lead: int) -> Batch:
-        y = (
-            np.zeros((*lead, problem.outputs), "f4")
-            if problem.schema.regression
-            else np.zeros(lead, "i4")
-        )
-        return Batch(
-            x=np.zeros((*lead, *problem.schema.shape), problem.schema.dtype),
-            y=y,
-            mask=np.ones(lead, bool),
-        )
-
-    if config.family == "stream":
-        return batch(values["batch_size"])
-    ways = 1 if problem.schema.regression else values["ways"]
-    support, query = (batch(values["meta_batch"], ways * values[n]) for n in ("shots", "queries"))
-    return Episode(support=support, query=query)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _predict(learner: Learner, state: State, x: Any, support: Batch | None) -> Prediction:
-    return learner.predict(jax.random.key(0), state, x, support=support)
-
-
-def _answer(outputs: np.ndarray, weights: np.ndarray, class_names: tuple[str, ...]) -> Answer:
-    def mixed(values: np.ndarray) -> np.ndarray:
-        return np.tensordot(weights, values, 1)
-
-    if not class_names:
-        spread = mixed(np.square(outputs - mixed(outputs))).mean(1)
-        return Answer(
-            values=mixed(outputs),
-            probabilities=None,
-            entropy=None,
-            disagreement=spread,
-            weights=weights,
-        )
-    each = scipy.special.softmax(outputs[..., : len(class_names)], axis=2)
-    probabilities = mixed(each)
-    entropy = scipy.special.entr(probabilities).sum(1)
-    return Answer(
-        values=np.array(class_names)[probabilities.argmax(1)],
-        probabilities=probabilities,
-        entropy=entropy,
-        disagreement=np.maximum(entropy - mixed(scipy.special.entr(each).sum(2)), 0),
-        weights=weights,
+        learner=build_learner.final_learner(run.config, run.problem),
+        state=jax.device_put(frozen.restored(state)),
+        class_names=run.problem.class_names,
+        _config=run.config,
+        _problem=run.problem,
+        _tests=functools.partial(run.tests, None),
     )

@@ -264,7 +264,7 @@ def test_large_data_stay_on_the_disk_and_stream_to_the_same_result(save, tmp_pat
     monkeypatch.setattr(hosting, "_room", lambda: 1000)
     monkeypatch.setattr(hosting, "_BLOCK_BYTES", 500)
     loaded, stream, found = result()
-    assert not loaded.x.flags.owndata and isinstance(loaded.x.base, np.memmap)
+    assert not loaded.x.flags.owndata and isinstance(loaded.x, np.memmap)
     assert not resident.hosted and stream.inputs() is None and stream.stages[0].chunk == 3
     chex.assert_trees_all_close(found.state, expected.state, atol=1e-6)
     np.testing.assert_array_equal(found.scores, expected.scores)

@@ -94,7 +94,8 @@ def test_a_finished_run_predicts_without_its_data_and_learns_a_new_class(tabular
     x, y = table(tmp_path / "new.csv", [0, 1, 2, 3], rows=120)
     answer = run.predict(x)
     scaling, weights = results(tabular)["problem"]["input_scaling"], saved(tabular, "seed-5")[1]
-    hidden = (np.float32(x) - scaling[0]) / scaling[1]
+    origins = [column.origin for column in run.schema.columns]
+    hidden = (x - origins - scaling[0]) / scaling[1]
     for layer in ("Dense_0", "Dense_1", "head"):
         logits = hidden @ weights[f"params.{layer}.kernel"] + weights[f"params.{layer}.bias"]
         hidden = np.maximum(logits, 0)
@@ -105,8 +106,8 @@ def test_a_finished_run_predicts_without_its_data_and_learns_a_new_class(tabular
     later = run.train(tmp_path / "new.csv", learning_rate=0.003)
     assert (later.predict(x).values == y).mean() > 0.9 and later.class_names[3] == "zz"
     np.testing.assert_array_equal(run.predict(x).probabilities, answer.probabilities)
-    with pytest.raises(InputError, match="--spare-classes"):
-        later.train(data.dataset(x, ["new"] * 120))
+    assert later.result.domains == ("new", "one", "two") and later.result.scores[0, 1:].min() > 0.9
+    assert later.train(data.dataset(x, ["new"] * 120), epochs=1).class_names[4] == "new"
     with pytest.raises(InputError, match="shape of the run's state"):
         run.train(tmp_path / "new.csv", width=3)
     with pytest.raises(InputError, match=r"shape \(3,\), not \(4,\)"):
@@ -147,8 +148,9 @@ def test_an_episodic_run_on_own_data_adapts_to_named_classes(home, tmp_path):
     np.testing.assert_allclose(answer.entropy, scipy.special.entr(answer.probabilities).sum(1))
     with pytest.raises(InputError, match="call adapt"):
         run.predict(x)
+    assert (run.adapt(x[:100], y[:100]).predict(x[100:]).values == y[100:].astype(str)).mean() > 0.9
     with pytest.raises(InputError, match="needs 20 outputs"):
-        run.adapt(x, y)
+        cljax.load_run(tmp_path / "a", allow_import=True).adapt(x, y)
 
 
 def test_a_regression_reports_in_its_own_units_and_sweeps_in_its_scores_direction(home, tmp_path):

@@ -224,7 +224,7 @@ def test_a_full_disk_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path, 
         publish(partial, path)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(checkpoints.disk, "publish", full)
+        patch.setattr(checkpoints.atomic, "publish", full)
         assert train(tmp_path, *ER) == 1
     error = capsys.readouterr().err
     assert "No space left" in error and "stage 4 of" not in error

@@ -164,7 +164,8 @@ def test_pixels_are_turned_before_they_are_encoded(home):
         "--method protonet --data p.npz --encoder vit --ways 2 --shots 2 --budget smoke",
         "--method maml --benchmark three-domains --encoder vit --budget smoke --domains glyphs",
         "--method er --benchmark rotated-digits --encoder vit --examples 40",
-        "--method er --data t.csv --encoder bert --ignore-columns day,nest,mass --lora-rank 2 --epochs 1",
+        "--method er --data t.csv --encoder bert --ignore-columns day,nest,mass "
+        "--lora-rank 2 --epochs 1",
     ],
 )
 def test_an_encoder_serves_episodes_benchmarks_and_lora(home, tmp_path, flags, monkeypatch):

@@ -13,10 +13,9 @@ from cljax.data import arrays, limits
 from cljax.data.readers import cells
 from cljax.data.readers.frames import Frame, folded
 from cljax.data.readers.images import Picture
-from cljax.data.schema import CYCLES, Column, Schema
+from cljax.data.schema import CYCLES, DAY, Column, Schema
 
 MOST_CATEGORIES = 1000
-_DAY = 86_400
 
 
 def fitted(
@@ -48,7 +47,7 @@ def fitted(
                 origin=float(origin),
                 fill=float(values[known].mean()) if known.any() else 0.0,
                 gaps=bool(gaps.any()),
-                clock=column.kind == "date" and bool((seen % _DAY).any()),
+                clock=column.kind == "date" and bool((seen % DAY).any()),
             )
             fill: Any = column.fill
             if options.ordered and column.gaps:
@@ -139,9 +138,9 @@ def _values(frame: Frame, column: Column) -> np.ndarray:
 def _quantities(column: Column, values: np.ndarray, fill: Any) -> np.ndarray:
     """A number, or a date's days and the phases of its cycles; then whether it was a gap."""
     gaps = np.isnan(values)
-    parts = [np.where(gaps, fill, values) / (_DAY if column.kind == "date" else 1)]
+    parts = [np.where(gaps, fill, values) / (DAY if column.kind == "date" else 1)]
     for cycle in column.cycles:
-        phase = 2 * np.pi * ((values + column.origin) / _DAY / CYCLES[cycle] % 1)
+        phase = 2 * np.pi * ((values + column.origin) / DAY / CYCLES[cycle] % 1)
         parts += [np.where(gaps, 0, np.sin(phase)), np.where(gaps, 0, np.cos(phase))]
     return np.stack(parts + [gaps] * column.gaps, axis=1, dtype=np.float32)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from cljax.checks import Count, InputError, Natural, require, rule_of
+from cljax.checks import Count, InputError, Natural, Share, require, rule_of
 from cljax.data import arrays
 from cljax.data.datasets import SplitBy
 from cljax.data.readers.images import Picture
@@ -24,6 +24,7 @@ class Options:
 
     split_by: SplitBy = None
     split_seed: Natural = 0
+    test_share: Share = 0.2
     ways: Count = 5
     regression: bool = False
     ordered: bool = False

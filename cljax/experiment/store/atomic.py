@@ -4,21 +4,31 @@ import contextlib
 import json
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from cljax.checks import RunFailed
 
 
-def write_bytes(path: Path, content: bytes) -> None:
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the name `path` once it is whole."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        partial.write_bytes(content)
+        with partial.open("wb") as file:
+            yield file
         publish(partial, path)
     except OSError as error:
+        raise RunFailed(f"cannot write {path} ({error.strerror}): remove the cause") from error
+    finally:
         with contextlib.suppress(OSError):
             partial.unlink()
-        raise RunFailed(f"cannot write {path} ({error.strerror}): remove the cause") from error
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with writing(path) as file:
+        file.write(content)
 
 
 def write_json(path: Path, value: Any, indent: int | None = 1) -> None:

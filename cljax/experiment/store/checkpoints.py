@@ -53,7 +53,7 @@ class Checkpoints:
     def save(self, runs: dict[str, tuple[Record, State]], seconds: dict[str, float]) -> None:
         """Starts saving host copies of some runs, by name."""
         self.wait()
-        copies = [(name, record.copy(), _flat(state)) for name, (record, state) in runs.items()]
+        copies = [(name, record.copy(), flat(state)) for name, (record, state) in runs.items()]
 
         def write_all(seconds: dict[str, float]) -> None:
             for name, record, arrays in copies:
@@ -117,9 +117,7 @@ def filled(template: State, arrays: Arrays) -> State:
         if found is not None and found.dtype == np.dtype((np.void, leaf.dtype.itemsize)):
             found = found.view(leaf.dtype)  # NumPy's format has no name for bfloat16.
         if found is not None and (found.dtype.name, leaf.dtype.name) == ("bfloat16", "float32"):
-            found = found.astype(
-                leaf.dtype
-            )  # Format 1 kept sums and averages in the weights' type.
+            found = found.astype("float32")  # Format 1 kept sums in the weights' type.
         if found is None or (found.shape, found.dtype) != (leaf.shape, leaf.dtype):
             raise InputError(f"the checkpoint's {_name(path)} does not fit this run: change --out")
         return found
@@ -131,7 +129,8 @@ def _name(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
-def _flat(state: State) -> Arrays:
+def flat(state: State) -> Arrays:
+    """A state's arrays by their paths in the tree, as `filled` takes them."""
     return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(state) if leaf.size}
 
 

@@ -1,7 +1,6 @@
 """The run folder: who may write it, and which experiment it belongs to."""
 
 import contextlib
-import io
 import itertools
 import json
 import re
@@ -23,11 +22,12 @@ if TYPE_CHECKING:
     from cljax.data import Dataset
 
 FORMAT = 1
+TESTS = "tests.npz"
 _RESULT_KEYS = ("method", "benchmark", "seeds", "config", "domains", "stage_domains", "metrics")
 _REQUEST_KEYS = {"method": str, "benchmark": str, "budget": str, "seeds": list}
 _REQUEST_KEYS |= {"settings": dict, "sweep": dict, "data": dict}
 _LOGS = ("scalars", "tensorboard")
-_OURS = ("run.json", "results.json", "checkpoints", "accuracy.png", *_LOGS, "splits.npz")
+_OURS = ("run.json", "results.json", "checkpoints", "accuracy.png", *_LOGS, "splits.npz", TESTS)
 
 
 def choose(config: Config, options: Options) -> Path:
@@ -149,7 +149,13 @@ def request_of(results: dict[str, Any]) -> dict[str, Any]:
     """The request that gives some results again, with a sweep's winner in place of the sweep."""
     request = {name: results[name] for name in ("method", "benchmark", "seeds")}
     request |= {"sources": results.get("sources", []), "budget": results["config"]["budget"]}
+    request |= {name: results[name] for name in ("fitted", "parent") if name in results}
     return request | {"settings": results["config"], "sweep": {}}
+
+
+def own_stages(results: dict[str, Any]) -> int:
+    """How many of the stages in some results the run took itself."""
+    return len(results["stage_domains"]) - results.get("earlier_stages", 0)
 
 
 def note_splits(path: Path, datasets: Sequence["Dataset"]) -> None:
@@ -158,9 +164,8 @@ def note_splits(path: Path, datasets: Sequence["Dataset"]) -> None:
 
     made = {str(i): d.split for i, d in enumerate(dict.fromkeys(datasets)) if d.split_made}
     if made and not (path / "splits.npz").exists():
-        content = io.BytesIO()
-        np.savez_compressed(content, allow_pickle=False, **made)
-        atomic.write_bytes(path / "splits.npz", content.getvalue())
+        with atomic.writing(path / "splits.npz") as file:
+            np.savez_compressed(file, allow_pickle=False, **made)
 
 
 def read_results(path: Path) -> dict[str, Any]:
@@ -202,8 +207,13 @@ def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
         for name in ("method", "benchmark", "budget", "seeds", "sweep")
         if json.dumps(stored[name]) != json.dumps(wanted[name])  # A sweep's order counts too.
     ]
-    if _stage_sources(stored) != _stage_sources(wanted):
+    if _last_names(stored.get("sources", [])) != _last_names(wanted["sources"]):
         request.append(f"--data was {' '.join(stored.get('sources', [])) or 'not given'}")
+    parents = stored.get("parent", {}), wanted["parent"]
+    if parents[0].get("sha256") != parents[1].get("sha256"):
+        request.append(f"--from was {parents[0].get('run', 'not given')}, as it stood then")
+    if _last_names(parents[0].get("subtract", [])) != _last_names(parents[1].get("subtract", [])):
+        request.append(f"--subtract was {' '.join(parents[0].get('subtract', [])) or 'not given'}")
     return (
         request
         or changed_settings(wanted["method"], stored["settings"], wanted["settings"])
@@ -215,6 +225,6 @@ def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
     )
 
 
-def _stage_sources(request: dict[str, Any]) -> list[str]:
-    """The sources by their last names, so that data may move to another folder."""
-    return [Path(source).name for source in request.get("sources", [])]
+def _last_names(sources: list[str]) -> list[str]:
+    """Sources are compared by these, so that data may move to another folder."""
+    return [Path(source).name for source in sources]

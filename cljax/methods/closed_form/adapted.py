@@ -1,5 +1,6 @@
 """RanPAC's full form: adapt a network on the first stage, and then freeze it."""
 
+import functools
 from dataclasses import replace
 
 import jax
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 from cljax import frozen, parts
 from cljax.checks import Count, Weight, checked
 from cljax.losses import cross_entropy
-from cljax.methods.closed_form.analytic import ClosedForm, inputs_of, when
+from cljax.methods.closed_form.analytic import ClosedForm, inputs_of, novelty, subtract, when
 from cljax.methods.closed_form.feature_map import as_rows
 from cljax.methods.closed_form.held_out import among
 from cljax.methods.closed_form.random_features import ranpac
@@ -146,6 +147,8 @@ def ranpac_adapted(
         predict=predict,
         review=Fold(start=lambda key, state: state.extras, add=gather, finish=freeze),
         solve=solve,
+        novelty=functools.partial(novelty, model=model),
+        subtract=functools.partial(subtract, model=model),
     )
 
 

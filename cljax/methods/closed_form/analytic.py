@@ -1,7 +1,6 @@
 """The learner that every closed-form method is, and the public functions of its state."""
 
 import functools
-import os
 from collections.abc import Callable
 from dataclasses import field, replace
 from typing import Any, TypeVar
@@ -10,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from cljax.checks import Count, InputError, rule_of
+from cljax.data.limits import require_room
 from cljax.methods.closed_form import sufficient
 from cljax.methods.closed_form.feature_map import FeatureMap, Kind, as_rows, feature_map, width_of
 from cljax.methods.closed_form.heads import CosineRule, QuadraticRule, Rule
@@ -115,6 +115,8 @@ def closed_form_learner(
         predict=predict,
         end_stage=end_stage if queue_size else no_hook,
         solve=solve,
+        novelty=novelty,
+        subtract=subtract,
     )
 
 
@@ -197,16 +199,30 @@ def compact(state: State) -> State:
         >>> learner.predict(key, small, batch.x).probabilities().argmax(1).tolist()
         [0, 1]
     """
-    extras = _extras(state, "compact")
-    extras = replace(extras, statistics=None, solution=_current(extras), stale=jnp.array(False))
-    if not isinstance(extras.adapting, jax.core.Tracer) and not extras.adapting:
-        extras = replace(extras, adapting=None)
-    return replace(state, opt_state=(), extras=extras)
+    if not is_closed_form(state):
+        _extras(state, "compact")
+
+    def small(node: Any) -> Any:
+        if not isinstance(node, ClosedForm):
+            return node
+        solution = node.solution if _is_false(node.stale) else _current(node)
+        node = replace(node, statistics=None, solution=solution, stale=jnp.array(False))
+        return replace(node, adapting=None) if _is_false(node.adapting) else node
+
+    return replace(state, opt_state=(), extras=jax.tree.map(small, state.extras, is_leaf=_is_own))
 
 
 def is_closed_form(state: State) -> bool:
-    """Whether `subtract`, `novelty` and `compact` take this state."""
-    return isinstance(state.extras, ClosedForm)
+    """Whether `compact` takes this state: a closed-form learner's, perhaps inside a wrapper's."""
+    return any(map(_is_own, jax.tree.leaves(state.extras, is_leaf=_is_own)))
+
+
+def _is_own(node: Any) -> bool:
+    return isinstance(node, ClosedForm)
+
+
+def _is_false(switch: Array | None) -> bool:
+    return not isinstance(switch, jax.core.Tracer) and not switch
 
 
 def inputs_of(state: State, x: Array, model: Model | None) -> Array:
@@ -296,7 +312,7 @@ def _novelty(extras: ClosedForm, x: Array) -> Array:
 
 
 def _extras(state: State, function: str) -> ClosedForm:
-    if not is_closed_form(state):
+    if not _is_own(state.extras):
         raise InputError(f"{function} needs the state of a closed-form learner, such as ranpac")
     return state.extras
 
@@ -312,7 +328,7 @@ def _fitting(extras: ClosedForm, rows: Array) -> Array:
 
 def _checked_rows(batch: Batch) -> Array:
     if not isinstance(batch, Batch):
-        raise InputError("a closed-form learner takes batches: for episodes, use plda")
+        raise InputError("a closed-form learner takes batches: for episodes, use protonet")
     if batch.y.ndim != 1 or not jnp.issubdtype(batch.y.dtype, jnp.integer):
         raise InputError("a closed-form learner needs class numbers: for a regression, use er")
     return as_rows(batch.x)
@@ -322,18 +338,6 @@ def _require_room(classes: int, *, columns: int, width: int, grams: int, is_rand
     """A solve holds a second copy of the sums, and three full squares for each Gram matrix."""
     needed = 2 * sufficient.size_in_bytes(classes, width=width, grams=grams)
     needed += 12 * grams * width**2 + 5 * is_random * columns * width
-    if needed > (room := _memory_in_bytes()):
-        remedy = "lower random_features, or use" if is_random else "use ranpac, ncm or"
-        raise InputError(
-            f"sums of {width:,} features need {needed / 1e9:,.0f} GB, but the device has "
-            f"{room / 1e9:,.0f} GB: {remedy} an encoder that gives fewer features"
-        )
-
-
-def _memory_in_bytes() -> float:
-    if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
-        return limit
-    try:
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    except (AttributeError, ValueError):  # Windows does not say.
-        return 64e9
+    remedy = "lower random_features, or use" if is_random else "use ranpac, ncm or"
+    what = f"a solve for {width:,} features"
+    require_room(needed, what, f"{remedy} an encoder that gives fewer features")

@@ -1,0 +1,10 @@
+"""`python -m cljax.export`: writes a finished run's predictor, to run without cljax."""
+
+import sys
+
+from cljax.serving.commands import export as main
+
+__all__ = ["main"]
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,10 @@
+"""`python -m cljax.predict`: labels files, folders and tables with a finished run."""
+
+import sys
+
+from cljax.serving.commands import predict as main
+
+__all__ = ["main"]
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""The parts of `Classifier`: its inputs, labels, scaling, learner and file."""
