@@ -194,9 +194,8 @@ class Contract:
                 lambda k, s: _predict(wider, k, wider.grow(s, wider.init(k, data)), data)
             )
             found = grown(self._key, state), self._predict(self._key, state, data)
-            np.testing.assert_array_equal(
-                *(np.argsort(np.array(f.outputs)[..., :3]) for f in found)
-            )
+            new, old = (np.argsort(np.array(each.outputs)[..., :3]) for each in found)
+            np.testing.assert_array_equal(new, old)
 
     @functools.cached_property
     def _history(self) -> tuple[list[State], list[Info]]:

@@ -18,6 +18,8 @@ from cljax.engine.history import Row, Run
 from cljax.engine.loop import Group
 from cljax.types import Learner, Score, Stage, State
 
+Recipe = Learner | Callable[[Stage], Learner]
+
 _layout = functools.cache(Layout)  # A learner's later runs then compile nothing.
 
 
@@ -54,7 +56,7 @@ class Result:
 
 @checked
 def run(
-    learner: Learner | Sequence[Learner] | Callable[[Stage], Learner],
+    learner: Recipe | Sequence[Recipe],
     stream: Stream,
     *,
     seed: Seed = 0,
@@ -123,5 +125,5 @@ def run(
 
 
 @functools.lru_cache(maxsize=256)
-def recipe_of(learner: Learner | Callable[[Stage], Learner]) -> Callable[[Stage], Learner]:
+def recipe_of(learner: Recipe) -> Callable[[Stage], Learner]:
     return jax.tree_util.Partial(lambda stage: learner(stage) if callable(learner) else learner)

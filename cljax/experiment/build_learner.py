@@ -199,6 +199,8 @@ def _model(
             make = functools.partial(make, input_shape=shape)
         module = (lambda rngs: make(rngs=rngs)) if plugins.takes(factory, "rngs") else make()
         model = networks.as_model(module, jnp.zeros((2, *shape), kind))
+    elif network == "linear":
+        model = networks.mlp(outputs, depth=0, dtype=dtype)  # type: ignore[arg-type]
     else:
         model = getattr(networks, network)(outputs, width=width, dtype=dtype)
     return networks.with_augmentation(model, networks.crop_and_flip) if augment else model

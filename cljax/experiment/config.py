@@ -346,7 +346,7 @@ def _check_data(method: str, preset: Benchmark, values: Values, given: Values) -
         for name in ("pooling", "max_tokens", "lora_rank", *["image_size"] * bool(preset.datasets)):
             if name in given:
                 raise InputError(f"{flag(name)} needs --encoder" + " or --data" * ("size" in name))
-    elif values.get("augment") or values.get("network", "mlp") != "mlp":
+    elif values.get("augment") or values.get("network", "mlp") not in ("mlp", "linear"):
         raise InputError("an encoder gives features, so --augment and networks for images are void")
     if "lora_alpha" in given and not values.get("lora_rank"):
         raise InputError("--lora-alpha needs --lora-rank")

@@ -230,7 +230,7 @@ BENCHMARKS = {
     ),
     "split-cifar100": Benchmark(
         family="stream",
-        summary="10 groups of 10 classes, class-incremental, with a ResNet-18",
+        summary="10 groups of 10 classes, class-incremental",
         datasets=("cifar100",),
         scenario="splits",
         count=10,

@@ -19,6 +19,7 @@ from cljax.experiment.build_learner import run_of, score_of
 from cljax.experiment.config import Config
 from cljax.experiment.problem import Problem
 from cljax.types import Score
+from cljax.uncertainty import calibration_error
 
 FORMAT = 1
 
@@ -79,6 +80,9 @@ def metrics_of(record: Record, stream: Stream, score: Score | None = None) -> di
         found[f"online_{measure}"] = record.online
     for name in record.measures[1:]:
         found[name] = float(record.latest(name).mean())
+    if "bins" in last[0]:
+        pooled = np.sum([test["bins"] for test in last], axis=0)
+        found["example_calibration_error"] = float(calibration_error(pooled))
     if "memorisation" in record.stages[-1]:
         found["memorisation"] = record.stages[-1]["memorisation"]
     return found
@@ -194,7 +198,10 @@ def with_history(
         return [*rows.tolist(), *own[1:].tolist()]
 
     stages, measures = parent["stage_domains"] + results["stage_domains"], records[0].measures
-    found = results | {"stage_domains": stages, "earlier_stages": len(parent["stage_domains"])}
+    found: dict[str, Any] = results | {
+        "stage_domains": stages,
+        "earlier_stages": len(parent["stage_domains"]),
+    }
     found["stages"] = [
         parent["stages"][s] + own for s, own in zip(seeds, results["stages"], strict=True)
     ]

@@ -37,7 +37,8 @@ def train(config: Config, options: Options, callback: Callback | None = None) ->
     cache_compilations()
     console = Console(quiet=not hosts.is_first())
     path = folder.choose(config, options)
-    parent, earlier, starts = None, [], None
+    parent, starts = None, None
+    earlier: list[Domain] = []
     if config.parent:
         parent = reopened(
             config.parent["run"], allow_import=True, encoder=config.general("encoder")

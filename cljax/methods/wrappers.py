@@ -10,6 +10,7 @@ import numpy as np
 
 from cljax import frozen
 from cljax.checks import Fraction, checked
+from cljax.trees import cast_like, widened
 from cljax.types import (
     Array,
     Batch,
@@ -274,21 +275,6 @@ def _merged(moments: Tree, values: Array, mask: Array) -> Tree:
 
 def weights_of(state: State) -> tuple[Tree, Tree]:
     return state.params, state.model_state
-
-
-def widened(tree: Tree) -> Tree:
-    """A copy whose floats are at least float32, so that small changes to it add up."""
-
-    def widen(leaf: Array) -> Array:
-        is_float = jnp.issubdtype(leaf.dtype, jnp.floating)
-        return jnp.array(leaf, jnp.promote_types(leaf.dtype, jnp.float32) if is_float else None)
-
-    return _beside_frozen(jax.tree.map(widen, frozen.stripped(tree)), tree)
-
-
-def cast_like(tree: Tree, model: Tree) -> Tree:
-    """`tree` in the dtypes of `model`. This undoes `widened`."""
-    return jax.tree.map(lambda leaf, like: leaf.astype(like.dtype), tree, model)
 
 
 def follow(average: Tree, latest: Tree, decay: Scalar, steps: Array) -> Tree:

@@ -4,7 +4,7 @@ from typing import Literal
 
 import flax.linen as nn
 
-from cljax.checks import Count, checked
+from cljax.checks import Count, Natural, checked
 from cljax.networks.adapters.linen import from_linen
 from cljax.types import Array, Model
 
@@ -14,7 +14,7 @@ def mlp(
     outputs: int,
     *,
     width: Count = 100,
-    depth: Count = 2,
+    depth: Natural = 2,
     dtype: Literal["float32", "bfloat16"] = "float32",
 ) -> Model:
     """A multilayer perceptron on flattened inputs, with Glorot-uniform weights.
@@ -25,7 +25,7 @@ def mlp(
     Args:
         outputs: The number of classes, or of a regression's targets.
         width: The units in each hidden layer.
-        depth: The number of hidden layers.
+        depth: The number of hidden layers. With 0, the model is linear.
         dtype: What the layers compute in. The weights are float32.
 
     Examples:

@@ -53,7 +53,7 @@ class Job:
         preset = resolve(self.method, self.benchmark).settings
         words = [f"{name}={value}" for name, value in self.given if value != preset[name]]
         tuned = bool(self.grid or self.tuned_as)
-        return ",".join([self.benchmark, self.method, *words, *["tuned"] * tuned])
+        return ",".join([self.benchmark, self.method, *words, *["tuned"] * tuned]).replace("/", "_")
 
     @property
     def tuning_seconds(self) -> float:

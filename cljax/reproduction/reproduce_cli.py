@@ -36,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if parsed.list or not parsed.targets:
             for name, target in TARGETS.items():
                 seconds = sum(_waiting(name, folder, parsed.budget).values())
-                print(f"{name:19}{seconds / 60:3.0f} min  {target.summary}")
+                print(f"{name:21}{seconds / 60:3.0f} min  {target.summary}")
             print("Times are rough: what is left to run, at the cpu budget, on a small CPU.")
             return
         for name in parsed.targets:

@@ -111,6 +111,51 @@ def _plus(benchmark: str, seeds: int) -> dict[tuple[str, str], Job]:
     return {(benchmark, name): job for name, job in rows.items()}
 
 
+def _on_features(benchmark: str, closed_form: str, **encoder: Any) -> dict[str, Job]:
+    """Closed-form learners at their defaults, and gradient methods with their rates tuned."""
+    jobs = {
+        method: _stream(method, benchmark, 3 if method == "ranpac" else 1, (), **encoder)
+        for method in closed_form.split()
+    }
+    for method in ("er", "derpp"):
+        jobs[method] = _stream(method, benchmark, 3, (1e-4, 3e-4, 1e-3, 3e-3), **encoder)
+    probe = encoder | {"network": "linear", "epochs": 10, "schedule": "cosine"}
+    return jobs | {"joint": _stream("joint", benchmark, 3, (3e-4, 1e-3, 3e-3, 1e-2), **probe)}
+
+
+def _dinov2(size: str) -> dict[str, Any]:
+    return {"encoder": f"facebook/dinov2-{size}", "image_size": 112}
+
+
+_ON_FEATURES = {
+    "banking77": _on_features("split-banking77", "ranpac acil klda slda fecam ncm"),
+    "cifar-small": _on_features("split-cifar100", "ranpac acil klda slda ncm", **_dinov2("small")),
+    "cifar-base": _on_features("split-cifar100", "ranpac slda ncm", **_dinov2("base")),
+    "mnist": {
+        **{
+            method: _stream(method, "split-mnist", 1, ())
+            for method in ("acil", "klda", "slda", "ncm")
+        },
+        "ranpac": _stream("ranpac", "split-mnist", 3, ()),
+        **{method: _standard(method, "split-mnist") for method in ("er", "derpp")},
+        "joint": _stream(
+            "joint",
+            "split-mnist",
+            3,
+            (0.01, 0.03, 0.1),
+            network="linear",
+            epochs=10,
+            schedule="cosine",
+        ),
+    },
+}
+_CLOSED_FORM = {
+    "banking77": "Banking77 in 7 stages, on all-MiniLM-L6-v2",
+    "cifar-small": "CIFAR-100 in 10 stages, on DINOv2-small at 112 pixels",
+    "cifar-base": "CIFAR-100 in 10 stages, on DINOv2-base at 112 pixels",
+    "mnist": "Split MNIST, on raw pixels",
+}
+
 TARGETS = {
     "quantile-table-1": Target(
         "seven methods by four held-out angles",
@@ -176,5 +221,19 @@ TARGETS = {
     "quantile-plus": Target(
         "cljax's own stream learner, and which part earns what",
         _plus("rotated-mnist", 10) | _plus("rotated-mnist-20", 3),
+    ),
+    **{
+        f"features-{name}": Target(
+            f"closed-form learners and replay: {summary}", _ON_FEATURES[name]
+        )
+        for name, summary in _CLOSED_FORM.items()
+    },
+    "features-pacs": Target(
+        "PACS on DINOv2-small at 112 pixels, with each domain held out in turn",
+        {
+            (method, domain): _stream(method, "pacs", 1, rates, held_out=domain, **_dinov2("small"))
+            for method, rates in (("ranpac", ()), ("slda", ()), ("er", (1e-4, 3e-4, 1e-3, 3e-3)))
+            for domain in ("art_painting", "cartoon", "photo", "sketch")
+        },
     ),
 }

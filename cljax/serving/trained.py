@@ -216,9 +216,7 @@ def load_run(
             runs it, so allow it only for a folder that you trust.
         encoder: Where the run's encoder is now, if its folder has moved.
     """
-    run = reopening.reopened(
-        path, allow_import=allow_import, encoder=encoder and os.fspath(encoder)
-    )
+    run = reopening.reopened(path, allow_import=allow_import, encoder=os.fspath(encoder or ""))
     state = run.state(run.config.seeds[0] if seed is None else seed)
     return Trained(
         learner=build_learner.final_learner(run.config, run.problem),

@@ -296,6 +296,7 @@ def _solved(extras: ClosedForm) -> ClosedForm:
     if extras.statistics is None:
         return extras
     extras = _flushed(extras)
+    assert extras.statistics is not None
     sums = replace(extras, statistics=replace(extras.statistics, queue=None))
     return replace(extras, solution=_current(sums), stale=jnp.array(False))
 

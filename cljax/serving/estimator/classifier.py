@@ -180,7 +180,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self._known, self._parameters = known, self.get_params()
         self.classes_, reader = known.classes.labels[known.classes.order], known.featuriser
         for name in ("n_features_in_", "feature_names_in_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if reader.width:
             self.n_features_in_ = reader.width
         if reader.names:

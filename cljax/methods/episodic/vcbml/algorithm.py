@@ -198,8 +198,13 @@ class _Vcbml(parts.Algorithm):
 
     def restarted(self, mix: crp.Mixture, model_state: Tree, recent: Array) -> State:
         """The state with which a mixture starts a stage. Its optimiser starts afresh."""
-        shared = {"prior": mix.prior, "counts": mix.counts, "is_open": mix.is_open}
-        kept = Beliefs(**shared, recent=recent, steps=jnp.int32(0))
+        kept = Beliefs(
+            prior=mix.prior,
+            counts=mix.counts,
+            is_open=mix.is_open,
+            recent=recent,
+            steps=jnp.int32(0),
+        )
         opt_state = jax.vmap(self.optimizer.init)(mix.posterior)
         return State(
             params=mix.posterior, model_state=model_state, opt_state=opt_state, extras=kept
