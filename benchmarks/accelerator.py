@@ -1,60 +1,117 @@
-"""Training speed on a GPU or TPU, through the real loop.
+"""The one command to run on a GPU or TPU. It downloads nothing.
 
-python -m benchmarks.accelerator --data-dir DIR
+python -m benchmarks.accelerator [--small]
 
-Only MNIST is read. The episodes come from the generated data, which have the same shape as the
-four data sets.
+For each family of methods, it checks that a few steps on the device equal the CPU's, and times
+training through the real loop on generated data. Where PyTorch is installed, its tight loops are
+timed on the same kind of device. Each row is stored as it finishes.
 """
 
 import argparse
+import importlib.util
+import os
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from benchmarks import common
-from cljax.engine.devices import layout_of
-from cljax.experiment.config import Config, resolve, settings_of
-from cljax.experiment.presets import BENCHMARKS
+import jax
+import numpy as np
+
+from benchmarks import common, peers
+from cljax import data
+from cljax.engine.devices import Layout, layout_of
+from cljax.engine.loop import Group
+from cljax.experiment import build_data, build_learner
+from cljax.experiment.config import Config, resolve
+
+STEPS, TOLERANCE = 3, 0.02
+"""Rounding can flip a ReLU or a max-pool, so the match is not exact."""
+EPISODIC = {"domains": "textures", "task_free": True, "width": 64, "meta_batch": 8, "episodes": 400}
+FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
+    "replay": ("derpp", {"epochs": 5}),
+    "risk": ("quantile", {"epochs": 5}),
+    "penalty": ("si", {"epochs": 5}),
+    "ResNet-18 in bfloat16": ("er", {"network": "resnet18", "width": 64, "dtype": "bfloat16"}),
+    "closed form": ("ranpac", {}),
+    "gradient-based episodes": ("maml", EPISODIC),
+    "variational mixture": ("vcbml", EPISODIC | {"components": 2}),
+    "prototypes": ("routed", EPISODIC),
+}
+SMALL = {"width": 4, "episodes": 8, "meta_batch": 2, "examples": 200, "epochs": 1}
+SMALL |= {"random_features": 100}
 
 
-def timed(config: Config, data_dir: str | None) -> tuple[float, float]:
-    """The seconds that training takes once compiled, and those spent compiling."""
+def first_steps(config: Config, device: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The weights before and after a few steps of plain SGD; or a closed-form learner's sums."""
+    plain = {"optimizer": "sgd", "learning_rate": 0.01, "dtype": "float32", "queue_size": 0}
+    config = config.with_settings({n: v for n, v in plain.items() if n in config.settings})
+    stream = build_data.stream_of(config, build_data.datasets_of(config, None), 0)
+    run, layout = build_learner.run_of(config, stream, 0, every_stage=False), Layout([device])
+
+    def numbers() -> np.ndarray:
+        [state] = group.to_host(group.state)
+        leaves = jax.tree.leaves(state.params or state.extras.statistics.gram)
+        return np.concatenate([leaf.ravel() for leaf in leaves])
+
+    with jax.default_matmul_precision("highest"):
+        group = Group([replace(run, hooks=False)], layout, layout.share(stream.inputs()))
+        before, work = numbers(), group.advance(lambda kind: STEPS)
+        next(kind for kind, _ in work if kind == "train")
+        return before, numbers()
+
+
+def difference(config: Config) -> float:
+    """Between the two devices' updates, relative to the CPU's."""
+    cpu, own = (first_steps(config, each) for each in (jax.devices("cpu")[-1], jax.devices()[0]))
+    moves = cpu[1] - cpu[0], own[1] - own[0]
+    return float(np.linalg.norm(moves[1] - moves[0]) / np.linalg.norm(moves[0]))
+
+
+def timed(config: Config) -> dict[str, Any]:
     layout = layout_of(config.family == "episodic", len(config.seeds), 1, len(config.seeds))
-    before, train = layout.compile_seconds, common.trainer(config, data_dir, layout)
-    seconds = common.interleaved({"train": lambda: train().state}, 1)["train"]
-    return seconds, layout.compile_seconds - before
-
-
-def episodic(method: str, budget: str, episodes: int) -> Config:
-    """`four-domains`' settings at its dearest stage, the second, on one generated data set."""
-    preset = BENCHMARKS["four-domains"].budgets.get(budget, {})
-    given = {
-        n: v[1] if isinstance(v, list) else v for n, v in preset.items() if n in settings_of(method)
+    before, train = layout.compile_seconds, common.trainer(config, None, layout)
+    steps = train().runs[0].stream.starts[-1]
+    seconds = common.seconds(lambda: train().state)
+    compiling = round(layout.compile_seconds - before)
+    return {
+        "milliseconds_a_step": float(f"{1e3 * seconds / steps:.3g}"),
+        "compile_seconds": compiling,
     }
-    given |= {"domains": "textures", "episodes": episodes, "task_free": True}
-    return resolve(method, given=given)
+
+
+def beside_pytorch(small: bool) -> list[dict[str, Any]]:
+    device = {"gpu": "cuda", "cpu": "cpu"}.get(jax.default_backend())
+    if not (device and importlib.util.find_spec("torch")):
+        return []
+    with tempfile.TemporaryDirectory() as name, peers.torch_worker(sys.executable, device) as ask:
+        digits, sizes = data.load("digits"), {"replay_size": 10, "memory_size": 500}
+        return [
+            peers.er_step(ask, Path(name), digits, 10, **sizes),
+            peers.maml_episode(ask, Path(name), 4 if small else 64),
+        ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data-dir")
-    data_dir = parser.parse_args().data_dir
-    rows: list[dict[str, Any]] = []
-
-    def add(work: str, config: Config, units: int, unit: str) -> None:
-        seconds, compiling = timed(config, data_dir)
-        time = f"{1e3 * seconds / units:.3g} ms {unit}"
-        rows.append(common.shown(work=work, training=time, compile_seconds=round(compiling)))
-        common.save("accelerator", rows)
-
-    for seeds in (1, 32):
-        config = resolve("quantile", "rotated-mnist", seeds=range(seeds))
-        add(f"`quantile` on `rotated-mnist`, {seeds} under one `vmap`", config, seeds, "a seed")
-    for method, budget, episodes in (
-        ("maml", "cpu", 1000),
-        ("routed", "cpu", 1000),
-        ("vcbml", "paper", 32),
-    ):
-        config = episodic(method, budget, episodes)
-        add(f"`{method}` at the `{budget}` budget", config, episodes, "an episode")
+    parser.add_argument("--small", action="store_true", help="tiny sizes, to rehearse on a CPU")
+    small, rows = parser.parse_args().small, []
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs room too.
+    jax.config.update("jax_num_cpu_devices", 2)  # A rehearsal then compares two of them.
+    name = f"accelerator-{jax.default_backend()}{'-small' * small}"
+    for family, (method, given) in FAMILIES.items():
+        config = resolve(method, given=given)
+        config = config.with_settings(
+            {n: v for n, v in SMALL.items() if small and n in config.settings}
+        )
+        error = difference(config)
+        check = {"difference": float(f"{error:.1g}"), "agrees": error < TOLERANCE}
+        rows.append(common.shown(family=family, method=method, **check, **timed(config)))
+        common.save(name, rows)
+    if failed := [row["family"] for row in rows if not row["agrees"]]:
+        raise SystemExit(f"the device and the CPU disagree on: {', '.join(failed)}")
+    common.save(name, rows, pytorch=beside_pytorch(small))
 
 
 if __name__ == "__main__":

@@ -24,7 +24,8 @@ from cljax.experiment.config import Config
 
 ROOT = Path(__file__).parent.parent
 _RESULTS = ROOT / "results" / "benchmarks"
-KEY = jax.random.key(0)
+KEY = np.zeros(2, np.uint32)
+"""`jax.random.PRNGKey(0)`, made without starting JAX."""
 
 
 def seconds(work: Callable[[], Any]) -> float:

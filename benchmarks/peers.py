@@ -33,10 +33,10 @@ HERE = Path(__file__).parent
 
 
 @contextlib.contextmanager
-def torch_worker(python: str) -> Iterator[Ask]:
+def torch_worker(python: str, device: str = "cpu") -> Iterator[Ask]:
     """PyTorch runs in its own process, so that neither side's threads disturb the other's."""
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([python, str(HERE / "torch_loops.py")], **pipes) as worker:
+    with subprocess.Popen([python, str(HERE / "torch_loops.py"), device], **pipes) as worker:
 
         def ask(**request: Any) -> dict[str, Any]:
             print(json.dumps(request), file=worker.stdin, flush=True)
@@ -77,6 +77,7 @@ def er_step(ask: Ask, folder: Path, mnist: Any, batch_size: int, **sizes: int) -
     for _ in range(6):
         group = Group([run], layout, inputs)
         work = group.advance()
+        jax.block_until_ready(group.state)
 
         def one_pass(work: Any = work, at: Any = group.records[0]) -> None:
             while not at.ended:

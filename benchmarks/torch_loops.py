@@ -1,6 +1,7 @@
 """Tight PyTorch loops, with their data preloaded as floats. `benchmarks.peers` drives them.
 
-Each line on standard input names a piece of work, and is answered with one line of JSON.
+The argument is the device. Each line on standard input names a piece of work, and is answered
+with one line of JSON.
 """
 
 import json
@@ -11,6 +12,13 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+
+
+def clock() -> float:
+    """The time, once the device has finished its work."""
+    if torch.get_default_device().type == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter()
 
 
 def mlp(params: list[torch.Tensor], x: torch.Tensor) -> torch.Tensor:
@@ -31,11 +39,11 @@ def er(data: Any, batch_size: int, replay_size: int, memory_size: int, rate: flo
         ]
     params = [p.requires_grad_() for p in params]
     memory_x, memory_y = torch.zeros(memory_size, 784), torch.zeros(memory_size, dtype=torch.long)
-    start = time.perf_counter()
+    start = clock()
     for seen in range(0, len(x), batch_size):
         new_x, new_y = x[seen : seen + batch_size], y[seen : seen + batch_size]
         held = min(seen, memory_size)
-        drawn = torch.from_numpy(rng.choice(held, min(held, replay_size), replace=False))
+        drawn = torch.as_tensor(rng.choice(held, min(held, replay_size), replace=False))
         outputs = mlp(params, torch.cat([new_x, memory_x.index_select(0, drawn)]))
         loss = F.cross_entropy(outputs, torch.cat([new_y, memory_y.index_select(0, drawn)]))
         gradients = torch.autograd.grad(loss, params)
@@ -45,8 +53,8 @@ def er(data: Any, batch_size: int, replay_size: int, memory_size: int, rate: flo
         slots = np.where(numbers < memory_size, numbers, rng.integers(0, numbers + 1))
         if len(kept := np.flatnonzero(slots < memory_size)):
             memory_x[slots[kept]], memory_y[slots[kept]] = new_x[kept], new_y[kept]
-    seconds = time.perf_counter() - start
-    guesses = mlp(params, torch.tensor(data["test_x"]).flatten(1) / 255).argmax(1).numpy()
+    seconds = clock() - start
+    guesses = mlp(params, torch.tensor(data["test_x"]).flatten(1) / 255).argmax(1).cpu().numpy()
     return {"seconds": seconds, "accuracy": float(np.mean(guesses == data["test_y"]))}
 
 
@@ -72,19 +80,21 @@ def maml(data: Any, channels_last: bool) -> dict:
         ]
         for episode in data["x"]
     ]
-    y, start = torch.tensor(data["y"]).long(), time.perf_counter()
+    y, start = torch.tensor(data["y"]).long(), clock()
     for (support, query), labels in zip(x, y, strict=True):
         slopes = torch.autograd.grad(
             conv4_loss(params, support, labels[0]), params, create_graph=True
         )
         adapted = [p - 0.1 * slope for p, slope in zip(params, slopes, strict=True)]
         (conv4_loss(adapted, query, labels[1]) / len(x)).backward()
-    seconds = time.perf_counter() - start
+    seconds = clock() - start
     gradients = [p.grad.permute(2, 3, 1, 0) if p.ndim == 4 else p.grad for p in params]
     return {"seconds": seconds, "gradient": torch.cat([g.flatten() for g in gradients]).tolist()}
 
 
 if __name__ == "__main__":
+    if sys.argv[1] != "cpu":  # A default device slows every call down a little.
+        torch.set_default_device(sys.argv[1])
     for line in sys.stdin:
         request = json.loads(line)
         work, data = {"er": er, "maml": maml}[request.pop("work")], np.load(request.pop("path"))

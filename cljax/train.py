@@ -3,8 +3,9 @@
 import sys
 
 from cljax.experiment.cli import main
+from cljax.experiment.launch import launch
 
 __all__ = ["main"]
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(launch())

@@ -15,6 +15,9 @@ os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"  # A GPU would round to 1
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 _CACHE = tempfile.TemporaryDirectory()
 os.environ["XDG_CACHE_HOME"] = _CACHE.name
+# Workers and child processes inherit this, and so share what is compiled.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", os.path.join(_CACHE.name, "compiled"))
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
 os.environ.setdefault("MPLCONFIGDIR", os.path.join(tempfile.gettempdir(), "cljax-matplotlib"))
 
 import hypothesis  # noqa: E402
@@ -24,8 +27,24 @@ hypothesis.settings.register_profile("quick", deadline=None, derandomize=True, m
 hypothesis.settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "data_dir" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def data_dir():
     if not os.environ.get("CLJAX_DATA"):
         pytest.skip("set CLJAX_DATA to run the tests on real data")
     return os.environ["CLJAX_DATA"]
+
+
+@pytest.fixture
+def with_hub(monkeypatch):
+    """Lets child processes fetch real checkpoints, into the user's own Hub cache."""
+    monkeypatch.delenv("CLJAX_OFFLINE")
+    monkeypatch.setenv(
+        "HF_HOME", os.environ.get("HF_HOME", os.path.expanduser("~/.cache/huggingface"))
+    )

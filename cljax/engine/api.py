@@ -108,6 +108,7 @@ def run(
     layout, states = _layout(), None if state is None else [state]
     inputs, observer = layout.share(stream.inputs()), observe if callback else None
     group = Group([only], layout, inputs, observer=observer, states=states)
+    group.prepare()
     record, watch = group.records[0], Watch(group)
     for kind, _ in group.advance():
         if record.failure:

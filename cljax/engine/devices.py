@@ -16,6 +16,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from cljax import frozen, trees
 from cljax.checks import InputError
 from cljax.data.limits import require_room
+from cljax.engine import compiler
 from cljax.types import Tree
 
 _AXIS = "devices"
@@ -28,8 +29,8 @@ class Layout:
 
     Attributes:
         width: The runs in a group. A smaller group is padded with copies of its last run.
-        compile_seconds: The time spent tracing and compiling so far.
-        compilations: How many programs that was.
+        compile_seconds: The time spent tracing, and waiting for the compiler, so far.
+        compilations: How many programs have been traced or loaded.
     """
 
     def __init__(
@@ -86,77 +87,79 @@ class Layout:
         """Host copies of the first `count` runs' trees. Every host must call it."""
         if not all(leaf.is_fully_addressable for leaf in jax.tree.leaves(tree)):
             tree = jax.jit(_identity, out_shardings=self._everywhere)(tree)
-        host = jax.tree.map(np.array, tree)
+        host = jax.tree.map(np.array, jax.copy_to_host_async(tree))
         return [jax.tree.map(lambda leaf, run=run: leaf[run, ...], host) for run in range(count)]
 
     def call(
+        self, function: Callable[..., Tree], shared: Tree, *per_run: Tree, **options: Any
+    ) -> Tree:
+        """`function(shared, *per_run)` for each run, compiled once for each set of shapes.
+
+        It does not wait for the result. Under `jax.disable_jit` or `jax.debug_nans` the function
+        is called as it is, one run at a time. The options are those of `prepare`.
+        """
+        if is_debugging():
+            each = [function(shared, *trees.take(per_run, run)) for run in range(self.width)]
+            return jax.tree.map(lambda *leaves: jnp.stack(leaves), *each)
+        program = self.prepare(function, shared, *per_run, **options)
+        if not program.checked:
+            start = time.perf_counter()
+            if usage := program.compiled.result().memory_analysis():
+                require_room(peak_bytes(usage), f"the run's {function.__name__} program")
+            program.checked = True
+            self.compile_seconds += time.perf_counter() - start
+        return program(jax.tree.leaves((shared, per_run)))
+
+    def prepare(
         self,
         function: Callable[..., Tree],
         shared: Tree,
         *per_run: Tree,
         donate: bool = False,
-        lift_constants: bool = False,
-    ) -> Tree:
-        """`function(shared, *per_run)` for each run, compiled once for each set of shapes.
+        runs_once: bool = False,
+        check: Callable[[Tree], None] | None = None,
+    ) -> compiler.Program:
+        """Starts to compile what `call` would run. Shapes may stand in for the arrays.
 
-        Under `jax.disable_jit` or `jax.debug_nans` it is called as it is, one run at a time.
-
-        Args:
-            donate: Let the result reuse the memory of the first of `per_run`.
-            lift_constants: Pass the arrays that `function` closes over, such as a module's loaded
-                weights, as arguments. They would otherwise be compiled into the program.
+        `compiler.build` describes the options.
         """
-        if jax.config.jax_disable_jit or jax.config.jax_debug_nans:  # type: ignore[attr-defined]
-            each = [function(shared, *trees.take(per_run, run)) for run in range(self.width)]
-            return jax.tree.map(lambda *leaves: jnp.stack(leaves), *each)
         leaves, structure = jax.tree.flatten((shared, per_run))
         signature = function, structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
         if (program := self._programs.pop(signature, None)) is None:
             start = time.perf_counter()
-            jitted = self.jitted(function, len(per_run), donate=donate)
-            constants: list[Tree] = []
-            if lift_constants:
-                jitted, constants = self._lifted(jitted, shared, *per_run)
-            compiled = jitted.lower(*constants, shared, *per_run).compile()
-            if usage := compiled.memory_analysis():
-                require_room(peak_bytes(usage), f"the run's {function.__name__} program")
-            program = compiled, constants
+            program = compiler.build(
+                self._for_each_run(function, len(per_run)),
+                (shared, *per_run),
+                sharding=self._by_run,
+                identity=(function, donate, self._split_runs, self.width, self.episode_devices),
+                donate=donate,
+                runs_once=runs_once,
+                check=check,
+            )
             self.compile_seconds += time.perf_counter() - start
             self.compilations += 1
         self._programs[signature] = program  # The least recently used comes first.
         if len(self._programs) > _MOST_PROGRAMS:
             del self._programs[next(iter(self._programs))]
-        return program[0](*program[1], shared, *per_run)
+        return program
 
     def jitted(self, function: Callable[..., Tree], arguments: int, *, donate: bool = False) -> Any:
+        program = self._for_each_run(function, arguments)
+        return jax.jit(program, out_shardings=self._by_run, donate_argnums=(1,) if donate else ())
+
+    def _for_each_run(self, function: Callable[..., Tree], arguments: int) -> Callable[..., Tree]:
         def on_device(shared: Tree, *per_run: Tree) -> Tree:
             if self._runs_per_device > 1:
                 return jax.vmap(lambda *run: function(shared, *run))(*per_run)
             # No vmap for a single run: it would make both branches of every cond execute.
             return jax.tree.map(lambda leaf: leaf[None], function(shared, *trees.take(per_run, 0)))
 
-        program = on_device
-        if self._split_runs:
-            specs = (PartitionSpec(), *[self._by_run.spec] * arguments)
-            program = jax.shard_map(
-                on_device,
-                mesh=self._mesh,
-                in_specs=specs,
-                out_specs=self._by_run.spec,
-                check_vma=False,
-            )
-        return jax.jit(program, out_shardings=self._by_run, donate_argnums=(1,) if donate else ())
-
-    def _lifted(self, jitted: Any, *arguments: Tree) -> tuple[Any, list[Tree]]:
-        traced = jitted.trace(*arguments)
-        closed, structure = traced.jaxpr, jax.tree.structure(traced.out_info)
-
-        def program(constants: list[Any], *arguments: Tree) -> Tree:
-            leaves = jax.core.eval_jaxpr(closed.jaxpr, constants, *jax.tree.leaves(arguments))
-            return jax.tree.unflatten(structure, leaves)
-
-        # A compiled program drops the arguments that it does not use, such as frozen weights.
-        return jax.jit(program, out_shardings=self._by_run), [closed.consts]
+        if not self._split_runs:
+            return on_device
+        specs = (PartitionSpec(), *[self._by_run.spec] * arguments)
+        return jax.shard_map(
+            on_device, mesh=self._mesh, in_specs=specs, out_specs=self._by_run.spec, check_vma=False
+        )
 
     def _stacked(self, per_run: Sequence[Tree]) -> Tree:
         padded = [*per_run, *[per_run[-1]] * (self.width - len(per_run))]
@@ -182,6 +185,11 @@ def layout_of(episodic: bool, runs: int, devices: int = 0, runs_per_device: int 
         # An episodic run fills an accelerator by itself; on a CPU, a vmap would undo every cond.
         runs_per_device = 1 if episodic or trees.prefers_loops() else _MOST_RUNS_PER_DEVICE
     return _layout(tuple(used), runs_per_device=min(runs_per_device, -(-runs // len(used))))
+
+
+def is_debugging() -> bool:
+    """Whether programs must run uncompiled, so that a debugger or a traceback sees their lines."""
+    return jax.config.jax_disable_jit or jax.config.jax_debug_nans  # type: ignore[attr-defined]
 
 
 def peak_bytes(usage: Any) -> int:

@@ -13,8 +13,8 @@ import numpy as np
 
 from cljax import frozen, trees
 from cljax.data.streams import Feed
-from cljax.engine import history, programs, sizes
-from cljax.engine.devices import Layout
+from cljax.engine import history, packing, programs, sizes
+from cljax.engine.devices import Layout, is_debugging
 from cljax.engine.evaluation import Judge
 from cljax.engine.history import Record, Row, Run
 from cljax.types import Array, State, Tree, no_hook
@@ -32,9 +32,6 @@ class Group:
         inputs: The streams' inputs, from `layout.share`.
         states: Where each run starts, in place of its learner's `init`. One that has fewer
             classes than the learner grows.
-
-    Attributes:
-        state: The runs' states on the devices, stacked, and without their frozen weights.
     """
 
     def __init__(
@@ -51,11 +48,51 @@ class Group:
         self._shared = programs.Shared(inputs=inputs)
         self._views = layout.stack([run.stream.numbering.views() for run in runs])
         self._judge = layout.stack([_judge_of(run, layout) for run in runs])
+        self._unread: tuple[int, int, int, Tree] | None = None
+        self._init: Callable[[], State] | None = None
         if states is None:
-            self._place(self._initial(0))
+            shapes, self._init = self._initial(0)
+            self._place(shapes)
         else:
             self._place(layout.stack(frozen.stripped(states)))
             self._grow(0)
+
+    @property
+    def state(self) -> State:
+        """The runs' states on the devices, stacked, and without their frozen weights.
+
+        Reading it waits for any steps that are under way, and enters them in `records`.
+        """
+        self.catch_up()
+        return self._latest()
+
+    @state.setter
+    def state(self, state: State) -> None:
+        self._state, self._init, self._unread = state, None, None
+
+    @property
+    def shapes(self) -> State:
+        """The shapes and dtypes of `state`, without waiting for it."""
+        return self._state
+
+    def prepare(self, *, memorisation: bool = False) -> None:
+        """Starts to compile the programs of the stage in hand side by side, and does not wait."""
+        run, stage = self.runs[0], self.records[0].stage
+        if is_debugging() or stage == len(run.stream.stages):
+            return
+        context, state, prepare = self.context(stage), self.shapes, self.layout.prepare
+        if self._learner(stage).solve:
+            prepare(programs.solve, self._shared, state, context, donate=True)
+        for alike in packing.by_shape(run.stream):
+            plans = self._test_plans([(next(iter(alike)), 0)], packing.room(alike))
+            prepare(programs.test, self._counted(1), state, context, *plans)
+        shared, *rest = self._training_data(stage, 0, 1)
+        prepare(programs.train, shared, state, *rest, donate=True)
+        for hook in (programs.begin_stage, programs.end_stage):
+            if (sample := self._hook_sample(hook)) is not None:
+                prepare(hook, self._shared, state, context, sample, donate=True)
+        if memorisation and _form(run.recipes[stage]) == _form(run.recipes[-1]):
+            prepare(programs.memorisation, self._shared, state, context)
 
     def to_host(self, tree: Tree) -> list[Tree]:
         return self.layout.unstack(tree, len(self.runs))
@@ -75,7 +112,8 @@ class Group:
         """Runs to the end, `pace(kind)` steps at a time, which does not affect the result.
 
         After each piece of work it yields the kind ("train", "test", "hook" or "stage") and the
-        number of steps. At any of them, `state` and `records` are all that a resumed run needs.
+        number of steps. At any of them, `state` and then `records` are all that a resumed run
+        needs. Until `state` is read, the device works a chunk of steps ahead of the host.
         """
         run, at = self.runs[0], self.records[0]
         if run.every_stage and not at.tests:
@@ -115,13 +153,17 @@ class Group:
 
     def training_arguments(self, stage: int, start: int, count: int) -> tuple[Tree, ...]:
         """What `programs.train` takes for `count` steps, in shapes that never change."""
+        shared, *rest = self._training_data(stage, start, count)
+        return shared, self._latest(), *rest
+
+    def _training_data(self, stage: int, start: int, count: int) -> tuple[Tree, ...]:
         shared, plans = self._chunk(stage, start, count)
         run, fresh = self.runs[0], None
         if run.stream.stages[stage].fresh and (run.online or self._learner(stage).asks_fresh):
             feeds: list[Any] = self._feeds(stage)
             marks = [feed.fresh(start, start + count) for feed in feeds]
             fresh = self.layout.stack(_padded(marks, feeds[0].chunk))
-        return shared, self.state, self.context(stage, start), plans, fresh
+        return shared, self.context(stage, start), plans, fresh
 
     def memorisation(self) -> list[float]:
         """Each run's accuracy on the examples in its memory."""
@@ -134,22 +176,33 @@ class Group:
         """A stage's learner, built on the host to see what it asks for."""
         return functools.lru_cache(maxsize=1)(self.runs[0].learner)
 
-    def _initial(self, stage: int) -> State:
-        sizes.check_fits(self.runs[0], stage)
+    def _initial(self, stage: int) -> tuple[State, Callable[[], State]]:
+        """The shapes of a stage's fresh state, and a function that waits for the state."""
+        sizes.check_batch(self.runs[0], stage)
         plans = self.layout.stack_plans([feed.plan(0, 1) for feed in self._feeds(stage)])
         shared = programs.Shared(inputs=self._shared.inputs)
-        return self.layout.call(
-            programs.init, shared, self.context(stage), plans, lift_constants=True
-        )
+        arguments = programs.init, shared, self.context(stage), plans
+        if is_debugging():
+            state = self.layout.call(*arguments)
+            return state, lambda: state
+        options: Any = {"runs_once": True, "check": sizes.check_state}
+        shapes = self.layout.prepare(*arguments, **options).results
+        return shapes, lambda: self.layout.call(*arguments, **options)
+
+    def _latest(self) -> State:
+        """The state after the steps that were last sent, which may still be under way."""
+        if self._init:
+            self.state = self._init()
+        return self._state
 
     def _place(self, state: State) -> None:
-        self.state = state
+        self._state = state
         self._shared = replace(self._shared, weights=self.layout.share_frozen(state))
 
     def _grow(self, stage: int) -> None:
         """Makes room for a stage's classes, if its learner has more than the state."""
         if sizes.has_more_classes(self.runs[0], stage, self.state):
-            arguments = self.state, self.context(stage), self._initial(stage)
+            arguments = self.state, self.context(stage), self._initial(stage)[1]()
             self._place(self.layout.call(programs.grow, self._shared, *arguments))
 
     def _steps(self, pace: Pace) -> Work:
@@ -163,11 +216,21 @@ class Group:
                 return
             self._train(at.stage, at.step, count)
             self._set(step=at.step + count)
+            if at.step == feed.steps or count == until_check or is_debugging():
+                self.catch_up()
             yield "train", count
 
     def _train(self, stage: int, start: int, count: int) -> None:
         arguments = self.training_arguments(stage, start, count)
-        self.state, infos = self.layout.call(programs.train, *arguments, donate=True)
+        self._state, infos = self.layout.call(programs.train, *arguments, donate=True)
+        self.catch_up()
+        self._unread = stage, start, count, infos
+
+    def catch_up(self) -> None:
+        """Waits for the chunk that was last sent, and enters it in `records`."""
+        if self._unread is None:
+            return
+        (stage, start, count, infos), self._unread = self._unread, None
         for index, info in enumerate(trees.take(self.to_host(infos), slice(count))):
             bad = np.flatnonzero(~np.isfinite(info["loss"]))
             if len(bad):
@@ -177,11 +240,17 @@ class Group:
                 self.observer(index, history.rows_of_steps(self.runs[index], stage, start, info))
 
     def _hook(self, program: Callable[..., Tree]) -> None:
+        if (sample := self._hook_sample(program)) is not None:
+            self._update(program, sample)
+
+    def _hook_sample(self, program: Callable[..., Tree]) -> Tree:
+        """The plans that a hook takes in the stage in hand, or None if it is not to be called."""
         stage = self.records[0].stage
         learner, feeds = self._learner(stage), self._feeds(stage)
-        if self.runs[0].hooks and getattr(learner, program.__name__) is not no_hook:
-            count = min(-(-learner.hook_size // feeds[0].step_size), feeds[0].epoch_steps)
-            self._update(program, self.layout.stack_plans([feed.plan(0, count) for feed in feeds]))
+        if not self.runs[0].hooks or getattr(learner, program.__name__) is no_hook:
+            return None
+        count = min(-(-learner.hook_size // feeds[0].step_size), feeds[0].epoch_steps)
+        return self.layout.stack_plans([feed.plan(0, count) for feed in feeds])
 
     def _review(self) -> None:
         stage = self.records[0].stage
@@ -236,28 +305,30 @@ class Group:
                 programs.solve, self._shared, self.state, context, donate=True
             )
         found: dict[int, list[Tree]] = {test: [] for test in tests}
-        for size in {stream.tests[test].step_size for test in tests}:
-            alike = {i: feed for i, feed in enumerate(stream.tests) if feed.step_size == size}
-            room = min(sum(f.steps for f in alike.values()), *(f.chunk for f in alike.values()))
+        unread: list[tuple[list[packing.Place], Tree]] = []
+        for alike in packing.by_shape(stream):
+            room = packing.room(alike)
             waiting = ((t, step) for t in tests if t in alike for step in range(alike[t].steps))
             while places := list(itertools.islice(waiting, min(pace("test"), room))):
-                spans = [list(span) for _, span in itertools.groupby(places, lambda p: p[0])]
-                plans = [_joined([_planned(run, span) for span in spans]) for run in self.runs]
-                sums = self.layout.call(
-                    programs.test,
-                    self._counted(len(places)),
-                    self.state,
-                    context,
-                    self.layout.stack_plans(_padded(plans, room)),
-                    self.layout.stack([_padded(np.array(places, np.int32), room)]),
-                )
-                sums, start = self.to_host(sums), 0
-                for span in spans:
-                    found[span[0][0]].append(trees.take(sums, slice(start, start + len(span))))
-                    start += len(span)
+                arguments = self.state, context, *self._test_plans(places, room)
+                sums = self.layout.call(programs.test, self._counted(len(places)), *arguments)
+                for earlier, their_sums in unread:
+                    packing.sort_into(found, earlier, self.to_host(their_sums))
+                unread = [(places, sums)]
                 yield "test", len(places)
-        by_test = [[history.totals(s, stream.episodic) for s in _joined(found[t])] for t in tests]
+        for earlier, their_sums in unread:
+            packing.sort_into(found, earlier, self.to_host(their_sums))
+        yield "test", 0
+        by_test = [
+            [history.totals(sums, stream.episodic) for sums in packing.joined(found[test])]
+            for test in tests
+        ]
         return [list(row) for row in zip(*by_test, strict=True)]
+
+    def _test_plans(self, places: Sequence[packing.Place], room: int) -> tuple[Tree, Array]:
+        plans = [packing.planned(run.stream, places) for run in self.runs]
+        numbers = _padded(np.array(places, np.int32), room)
+        return self.layout.stack_plans(_padded(plans, room)), self.layout.stack([numbers])
 
     def _observe_test(self, index: int, scores: Sequence[float | None]) -> None:
         if self.observer:
@@ -294,15 +365,6 @@ def _judge_of(run: Run, layout: Layout) -> Judge:
 def _form(recipe: Tree) -> Any:
     """Recipes of one form differ only in float settings, so their states have equal shapes."""
     return jax.tree.structure(recipe)
-
-
-def _planned(run: Run, span: Sequence[tuple[int, int]]) -> Tree:
-    test, first = span[0]
-    return run.stream.tests[test].plan(first, first + len(span))
-
-
-def _joined(parts: Sequence[Tree]) -> Tree:
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
 
 
 def _padded(tree: Tree, steps: int) -> Tree:

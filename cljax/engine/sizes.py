@@ -15,14 +15,17 @@ _PLAN_BYTES = 13
 """For each example of a chunk: its row, view, label and mask."""
 
 
-def check_fits(run: Run, stage: int) -> None:
-    """Refuses a batch or a state that cannot fit, before anything is planned or compiled."""
+def check_batch(run: Run, stage: int) -> None:
+    """Refuses a batch that cannot fit, before anything is planned."""
     feed, example = run.stream.stages[stage], run.stream.numbering.datasets[0].x[0]
     each = _PLAN_BYTES * feed.chunk + 4 * example.size
     require_room(feed.step_size * each, f"a batch of {feed.step_size:,}")
-    leaves = jax.tree.leaves(state_shapes(run, stage))
-    # The host keeps a copy, to save it and to trace a fault from.
-    require_room(2 * sum(math.prod(x.shape) * x.dtype.itemsize for x in leaves), "the state")
+
+
+def check_state(stacked: State) -> None:
+    """Refuses a state that cannot fit, given a group's shapes, before anything is compiled."""
+    size = sum(math.prod(x.shape[1:]) * x.dtype.itemsize for x in jax.tree.leaves(stacked))
+    require_room(2 * size, "the state")  # The host keeps a copy, to save and to trace a fault from.
 
 
 def state_shapes(run: Run, stage: int) -> State:

@@ -12,6 +12,7 @@ import optax
 from cljax import frozen, networks, plugins, trees
 from cljax.checks import ChunkSize, InputError, rule_of
 from cljax.data import Dataset, Stream
+from cljax.engine import program_cache
 from cljax.engine.evaluation import SCORES
 from cljax.engine.history import Run
 from cljax.experiment.build_encoder import encoder_of
@@ -97,8 +98,8 @@ def recipe_of(
                 encoder_of(schema.encoder), problem.outputs, rank, config.general("lora_alpha")
             )
         else:
-            network = values["model"] or values["network"], values["width"], values["dtype"]
-            model = _model(*network, values["augment"], problem.outputs, schema.shape, schema.dtype)
+            kind = values["model"] or values["network"], values["width"], values["dtype"]
+            model = _model(*kind, values["augment"], problem.outputs, schema.shape, schema.dtype)
         if method.needs.features and model.features is None:
             raise InputError(f"{config.method} needs a model that ends in a dense layer")
     optimizer = config.general("optimizer"), config.general("schedule")
@@ -110,6 +111,11 @@ def recipe_of(
         running = tuple(marks.tolist()), schema.regression
     scalings = problem.input_scaling, problem.target_scaling, running
     build = _builder(config.method, model, optimizer, tuple(static.items()), scalings)
+    if not (config.code or config.general("lora_rank")):
+        network = [values.get(name) for name in ("network", "width", "dtype", "augment")]
+        sizes = problem.outputs, schema.shape, schema.dtype
+        named = {name: getattr(value, "__name__", value) for name, value in static.items()}
+        program_cache.describe(build, [config.method, network, sizes, optimizer, named, scalings])
     return jax.tree_util.Partial(build, **traced)
 
 

@@ -4,6 +4,9 @@ import collections
 import time
 from collections.abc import Callable, Mapping
 
+import jax
+import numpy as np
+
 from cljax.buffers import Buffer
 from cljax.checks import RunFailed
 from cljax.engine.devices import Layout
@@ -27,6 +30,7 @@ class Executor:
         checkpoints: Where to save and resume from; None keeps nothing.
         should_stop: Asked after each piece of work. If so, the runs are saved and abandoned.
         starts: For each seed, the state that its runs go on from.
+        meanwhile: Called when programs have begun to compile, to start work that can overlap.
     """
 
     def __init__(
@@ -38,8 +42,9 @@ class Executor:
         checkpoint_seconds: float = 60.0,
         should_stop: Callable[[], bool] = lambda: False,
         starts: Mapping[int, State] | None = None,
+        meanwhile: Callable[[], None] = lambda: None,
     ) -> None:
-        self._starts = starts
+        self._starts, self._meanwhile = starts, meanwhile
         self.console, self.checkpoints, self.logs = console, checkpoints, logs
         self.checkpoint_seconds, self.should_stop = checkpoint_seconds, should_stop
         self.seconds = {"compile": 0.0, "train": 0.0, "evaluate": 0.0}
@@ -81,28 +86,44 @@ class Executor:
                 observer = self._observer({name: (runs[name], records[name]) for name in names})
                 states = [self._starts[run.seed] for run in members] if self._starts else None
                 group = Group(members, layout, inputs, observer=observer, states=states)
-                self.seconds["compile"] += layout.compile_seconds - before
                 if any(records[names[0]].position):
                     self._restore(group, {name: records[name] for name in names}, arrays)
-                self._drive(group, names, may_diverge)
+                group.prepare(memorisation=_has_memorisation(group))
+                self._meanwhile()
+                watch = Watch(group)
+                self.seconds["compile"] += layout.compile_seconds - before
+                self._drive(group, watch, names, may_diverge)
                 records.update(zip(names, group.records, strict=True))
         self._on_checkpoints(Checkpoints.wait)
         return records
 
-    def _drive(self, group: Group, names: list[str], may_diverge: bool) -> None:
-        pace = {"train": 1, "test": 1}
+    def _drive(self, group: Group, watch: Watch, names: list[str], may_diverge: bool) -> None:
+        pace, sent = {"train": 1, "test": 1}, ("", 0)
         stages, layout = len(group.runs[0].stream.stages), group.layout
         saved = mark = time.perf_counter()
-        compiled, watch = layout.compile_seconds, Watch(group)
+        compiled = layout.compile_seconds
         for kind, steps in group.advance(pace.__getitem__):
             now, compiling = time.perf_counter(), layout.compile_seconds - compiled
-            spent = now - mark - compiling
-            self.seconds["compile"] += compiling
-            self.seconds["evaluate" if kind == "test" else "train"] += spent
             # Hosts must take the same steps and save at the same ones, so they share one clock.
-            spent, unsaved, stop = hosts.largest(spent, now - saved, self.should_stop())
-            if steps:
-                pace[kind] = max(1, int(steps * _CALL_SECONDS / max(spent, 1e-3)))
+            spent, unsaved, stop = hosts.largest(
+                now - mark - compiling, now - saved, self.should_stop()
+            )
+            # The device is a piece of work ahead, so the wait was for the piece before this one.
+            if sent[0] == kind and sent[1]:
+                pace[kind] = max(
+                    1, int(sent[1] * _CALL_SECONDS / max(spent, _CALL_SECONDS / 32, 1e-3))
+                )
+            sent, saving = (
+                (kind, steps),
+                stop or kind == "stage" or unsaved >= self.checkpoint_seconds,
+            )
+            if saving:
+                group.catch_up()
+                sent = kind, steps * (kind == "test")
+            self.seconds["compile"] += compiling
+            self.seconds["evaluate" if kind == "test" else "train"] += (
+                time.perf_counter() - mark - compiling
+            )
             at, failures = group.records[0], [r.failure for r in group.records if r.failure]
             if failures and not may_diverge:
                 self._on_checkpoints(Checkpoints.wait)
@@ -117,7 +138,7 @@ class Executor:
                 if at.stage == stages:
                     self._note_memorisation(group)
                 self.console.stage_done(names, group.records, stages)
-            if stop or lost or kind == "stage" or unsaved >= self.checkpoint_seconds:
+            if saving or lost:
                 self._save(names, group.records, watch.look())
                 saved = time.perf_counter()
             self._on_checkpoints(Checkpoints.wait if stop else Checkpoints.check)
@@ -141,13 +162,8 @@ class Executor:
         return lambda index, rows: hosts.on_first(lambda: logs.write(names[index], rows))
 
     def _note_memorisation(self, group: Group) -> None:
-        memory, stream = group.state.memory, group.runs[0].stream
-        if stream.episodic or stream.regression or not isinstance(memory, Buffer):
+        if not _has_memorisation(group):
             return
-        if not (isinstance(memory.data, dict) and {"x", "y"} <= set(memory.data)):
-            return
-        if stream.numbering.datasets[0].x.dtype != "uint8":
-            return  # The memory may hold standardised inputs, which `predict` would scale again.
         before = group.layout.compile_seconds
         for record, value in zip(group.records, group.memorisation(), strict=True):
             record.stages[-1]["memorisation"] = value
@@ -181,7 +197,9 @@ class Executor:
         return Record(**notes["record"])
 
     def _restore(self, group: Group, records: dict[str, Record], arrays: dict[str, Arrays]) -> None:
-        states = group.to_host(group.state)
+        states = [jax.tree.map(lambda s: np.zeros(s.shape[1:], s.dtype), group.shapes)] * len(
+            records
+        )
 
         def fill() -> None:
             states[:] = [filled(states[0], arrays.pop(name)) for name in records]
@@ -196,3 +214,12 @@ def _steps_left(run: Run, record: Record) -> int:
     rows += stream.starts[-1] // run.test_every - len(record.checks) if run.test_every else 0
     training = stream.starts[-1] - run.steps_taken(record)
     return training + rows * sum(test.steps for test in stream.tests)
+
+
+def _has_memorisation(group: Group) -> bool:
+    """A memory of floats may hold standardised inputs, which `predict` would scale again."""
+    memory, stream = group.shapes.memory, group.runs[0].stream
+    if stream.episodic or stream.regression or not isinstance(memory, Buffer):
+        return False
+    labelled = isinstance(memory.data, dict) and {"x", "y"} <= set(memory.data)
+    return labelled and stream.numbering.datasets[0].x.dtype == "uint8"

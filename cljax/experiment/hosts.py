@@ -22,8 +22,10 @@ def join(options: Options) -> None:
         if address is None:
             jax.distributed.initialize()
         else:
+            # A name may stand for loopback on its own host alone, so only an address is bound to.
+            bound = address if address.startswith(("127.", "[::1]")) else None
             jax.distributed.initialize(
-                address, options.processes, options.process_id, coordinator_bind_address=address
+                address, options.processes, options.process_id, coordinator_bind_address=bound
             )
     except ValueError as error:
         raise InputError(

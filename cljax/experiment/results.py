@@ -163,7 +163,8 @@ def results_of(config: Config, stream: Stream, records: Sequence[Record]) -> dic
         results["parent"] = {name: v for name, v in config.parent.items() if name != "problem"}
     if not all(data.split.any() for data in stream.numbering.datasets):
         results["tested_on"] = "train"
-    if origins := frozen.origins(state_shapes(run_of(config, stream, 0), 0)):
+    may_freeze = config.code or config.general("lora_rank")
+    if may_freeze and (origins := frozen.origins(state_shapes(run_of(config, stream, 0), 0))):
         results["frozen"] = [
             {n: getattr(o, n) for n in ("name", "revision", "sha256")} for o in origins
         ]

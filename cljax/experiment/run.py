@@ -1,6 +1,8 @@
 """An experiment from start to end: its folder, the sweep if there is one, the seeds, the files."""
 
 import contextlib
+import functools
+import importlib
 import signal
 import threading
 import time
@@ -73,6 +75,7 @@ def train(config: Config, options: Options, callback: Callback | None = None) ->
             checkpoint_seconds=options.checkpoint_seconds,
             should_stop=stack.enter_context(_stop_requests()),
             starts=starts,
+            meanwhile=_import_plots,
         )
         extra = {}
         if config.sweep:
@@ -199,13 +202,18 @@ def sweep(
 
 
 def cache_compilations() -> None:
-    """Keeps compiled programs between commands, unless the user has set up JAX's cache."""
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+    """Keeps compiled programs between commands, unless the user has set up JAX's cache.
+
+    Several hosts use none by default. Only the first would write it, and if they do not share a
+    home, it would then skip autotuning that the others wait for.
+    """
+    unset = jax.config.jax_compilation_cache_dir is None  # type: ignore[attr-defined]
+    if unset and jax.process_count() == 1:
         home = cache_folder() / "jax"
         with contextlib.suppress(OSError):
             home.mkdir(parents=True, exist_ok=True)
             jax.config.update("jax_compilation_cache_dir", str(home))
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.01)
 
 
 def _finish(
@@ -236,8 +244,14 @@ def _is_finished(path: Path) -> bool:
     return True
 
 
+@functools.cache
+def _import_plots() -> None:
+    """Matplotlib is slow to import, so that is done while the device works."""
+    threading.Thread(target=importlib.import_module, args=["cljax.experiment.plots"]).start()
+
+
 def _write(path: Path, found: dict[str, Any], tests: Sequence[Domain] | None) -> None:
-    from cljax.experiment import plots  # Matplotlib is slow to import, and only needed here.
+    from cljax.experiment import plots
 
     if tests is None:
         (path / folder.TESTS).unlink(missing_ok=True)

@@ -120,12 +120,13 @@ def test_a_checkpoint_opens_on_another_number_of_devices(tmp_path, unbroken):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("flags", [(*ER, "--seeds", 0, 1, 2), ("--method", "maml", *EPISODIC)])
-def test_two_hosts_on_loopback_resume_and_equal_one(tmp_path, flags):
+def test_two_hosts_on_loopback_resume_and_equal_one(tmp_path, flags, monkeypatch):
     assert train(tmp_path / "one", *flags) == 0
     assert stopped(tmp_path / "host0", *flags, after=2) == 1
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     joined = (*flags, "--resume", "--coordinator", address, "--processes", 2, "--process-id")
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
     hosts = [start(*joined, index, "--out", tmp_path / f"host{index}") for index in (0, 1)]
     try:
         first, second = map(finish, hosts)

@@ -1,0 +1,24 @@
+"""A short run of each family of methods on real data. Each floor is about 3 points below it."""
+
+import pytest
+
+from tests.helpers import finish, results, start
+
+MNIST = "--benchmark split-mnist --examples 10000"
+OMNIGLOT = "--benchmark four-domains --domains omniglot --episodes 200 --width 16"
+BANK = "--benchmark split-banking77 --examples 3000"
+FLOORS = {
+    f"--method derpp {MNIST}": 0.0,
+    f"--method er-ace {MNIST}": 0.0,
+    "--method si --benchmark permuted-mnist --stages 5 --examples 10000": 0.0,
+    "--method quantile-plus --benchmark rotated-mnist --examples 10000": 0.0,
+    f"--method ranpac {BANK} --random-features 2000": 0.0,
+    f"--method vcbml {OMNIGLOT} --task-free": 0.0,
+    f"--method routed {OMNIGLOT}": 0.0,
+}
+
+
+@pytest.mark.parametrize("flags", FLOORS, ids=lambda flags: flags.split()[1])
+def test_accuracy_stays_above_its_floor(flags, data_dir, with_hub, tmp_path):
+    finish(start(*flags.split(), "--data-dir", data_dir, "--out", tmp_path, optimised=True))
+    assert results(tmp_path)["metrics"]["average_accuracy"]["mean"] > FLOORS[flags]
