@@ -37,7 +37,8 @@ def test_a_pages_examples_run_and_its_links_and_tables_are_current(page, tmp_pat
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.chdir(tmp_path)
     text, names = page.read_text("utf-8"), {}
-    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    for code in blocks if page.name != "weekly.md" else ():  # That guide has a test of its own.
         if "import nnx" in code:
             pytest.importorskip("flax.nnx", exc_type=ImportError)
         if file := re.match(r"# (\w+\.py)\n", code):

@@ -159,7 +159,9 @@ def refuse_alike(
     spellings: dict[str, dict[str, list[str]]] = {}
     for place, names in places.items():
         for name in names:
-            key = name.casefold() if len(name) > 1 else name
+            key = name
+            if len(name) > 1:  # Neither case, nor the width of letters, nor a full stop counts.
+                key = re.sub(r"(?<=\w)\.$", "", unicodedata.normalize("NFKC", name).casefold())
             if not strict:
                 key = (
                     key.lstrip("0")

@@ -1,5 +1,6 @@
 """The tables of learners on fixed features."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -8,9 +9,21 @@ from cljax.reproduction.tables import Entries, markdown, ours, per_seed
 from cljax.reproduction.targets import TARGETS
 
 _CALIBRATION = "example_calibration_error"
+# From McDonnell et al. (2023), Casanueva et al. (2020) and Buzzega et al. (2020).
+_VIT = {
+    "ranpac": "89.0, on a ViT-B/16",
+    "ncm": "83.4, on a ViT-B/16",
+    "joint": "93.8, fine-tuning a ViT-B/16",
+}
+_PUBLISHED: dict[str, dict[str, str]] = {
+    "features-banking77": {"joint": "About 93, fine-tuning BERT"},
+    "features-cifar-small": {},
+    "features-cifar-base": _VIT,
+    "features-mnist": {"er": "86.12", "derpp": "91.00"},
+}
 
 
-def _methods(entries: Entries) -> str:
+def _methods(published: dict[str, str], entries: Entries) -> str:
     rows = [
         [
             "A linear probe on all stages at once" if method == "joint" else f"`{method}`",
@@ -18,10 +31,12 @@ def _methods(entries: Entries) -> str:
             len(entry["seeds"]),
             ours(entry, "example_accuracy"),
             "" if np.isnan(per_seed(entry, _CALIBRATION)).all() else ours(entry, _CALIBRATION),
+            published.get(method, ""),
         ]
         for method, entry in entries.items()
     ]
-    return markdown(("Method", "Examples stored", "Seeds", "Accuracy", "Calibration error"), rows)
+    header = ("Method", "Examples stored", "Seeds", "Accuracy", "Calibration error", "Published")
+    return markdown(header, rows)
 
 
 def _held_out(entries: Entries) -> str:
@@ -34,7 +49,7 @@ def _held_out(entries: Entries) -> str:
 
 
 TABLES: dict[str, Callable[[Entries], str]] = {
-    name: _held_out if name == "features-pacs" else _methods
+    name: _held_out if name == "features-pacs" else functools.partial(_methods, _PUBLISHED[name])
     for name in TARGETS
     if name.startswith("features-")
 }

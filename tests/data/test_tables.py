@@ -145,7 +145,7 @@ def test_one_decimal_mark_serves_all_the_tables_and_later_ones(tmp_path):
         read(tmp_path, clear, schema=read(tmp_path, vague)[0])
 
 
-@pytest.mark.parametrize("other", ["Ice cream", "ice_cream"])
+@pytest.mark.parametrize("other", ["Ice cream", "ice_cream", "ice cream.", "ｉｃｅ cream"])
 def test_classes_that_look_alike_in_two_stages_are_both_named(tmp_path, other):
     first, second = (f"a,label\n1,{name}\n2,{name}\n" for name in ("ice cream", other))
     with pytest.raises(InputError, match=f"0.csv has the class 'ice cream', .*1.csv has '{other}'"):
