@@ -164,7 +164,7 @@ def test_every_stream_method_learns_in_two_calls(method):
     sizes = SIZES | {"memory_size": 60, "replay_size": 16, "random_features": 40}
     settings = {name: sizes[name] for name in METHODS[method].settings if name in sizes}
     if METHODS[method].needs.optimizer:
-        settings |= {"width": 16, "learning_rate": 0.02, "epochs": 8}
+        settings["epochs"] = 20
     classifier = Classifier(method, **settings).partial_fit(X[Y != "cat"], Y[Y != "cat"])
     assert classifier.partial_fit(X, Y).score(X, Y) > 0.8
 

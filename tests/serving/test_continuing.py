@@ -134,8 +134,6 @@ def streams():
 def test_every_stream_method_gains_classes(method, tmp_path):
     sizes = SIZES | {"memory_size": 60, "replay_size": 16, "random_features": 40}
     flags = [w for n in METHODS[method].settings if n in sizes for w in (flag(n), sizes[n])]
-    if METHODS[method].needs.optimizer:
-        flags += ["--width", 16, "--learning-rate", 0.02, "--epochs", 40]
     assert (
         train(
             tmp_path / "1", "--method", method, *flags, "--data", table(tmp_path / "a.csv", [0, 1])

@@ -164,10 +164,10 @@ def _indexable(given: Any) -> Any:
     """A table, a list or an array, with at least one row."""
     if type(given) is np.ndarray and given.ndim and len(given):
         return given
-    if isinstance(given, Mapping):
-        return given if any(map(np.ndim, given.values())) else [given]
     if hasattr(given, "toarray"):
         given = given.toarray()
+    elif isinstance(given, Mapping):
+        return given if any(map(np.ndim, given.values())) else [given]
     elif (
         hasattr(given, "__array__")
         and not objects.is_table(given)
