@@ -12,11 +12,11 @@ from cljax.experiment.presets import (
     BUDGETS,
     BUILT_IN,
     ENCODED,
+    ENCODED_METHODS,
     ORDERED,
     OWN,
     OWN_NAME,
     SMOKE,
-    TUNING,
     Benchmark,
     Values,
 )
@@ -292,7 +292,7 @@ def _presets(method: str, preset: Benchmark, budget: str, given: Values) -> Valu
     chosen = layers | last | given
     if chosen.get("encoder"):
         rates = {n: v for n, v in entry.suggested.items() if n in ENCODED}
-        layers |= ENCODED | rates | TUNING.get(method, {})
+        layers |= ENCODED | rates | ENCODED_METHODS.get(method, {})
         last |= {"network": "mlp", "augment": False}
     if entry.family == "stream" and (chosen.get("order") == "given" or given.get("time_column")):
         layers |= ORDERED | ({} if entry.needs.optimizer else {"batch_size": _CLOSED_FORM_ORDERED})

@@ -43,7 +43,9 @@ SMOKE: dict[str, Values] = {
 
 ENCODED: Values = {"width": 256, "optimizer": "adam", "learning_rate": 1e-3}
 """What any benchmark's settings become with an encoder."""
-TUNING: dict[str, Values] = {"ranpac-adapted": {"lora_rank": 8}}
+# HAL's penalty pulls the weights towards their next step, and Adam's momentum feeds that back.
+_HAL = {"hal": {"optimizer": "sgd", "learning_rate": 0.05}}
+ENCODED_METHODS: dict[str, Values] = {"ranpac-adapted": {"lora_rank": 8}, **_HAL}
 ORDERED: Values = {"order": "given", "batch_size": 1, "epochs": 1}
 """One row at a time, so that each prediction knows every earlier label."""
 
@@ -173,6 +175,7 @@ OWN = {
         datasets=(),
         defaults=_FITTED
         | {"optimizer": "adam", "learning_rate": 1e-3, "batch_size": 32, "name_classes": True},
+        methods=_HAL,
     ),
     "episodic": Benchmark(
         family="episodic",
@@ -265,6 +268,7 @@ BENCHMARKS = {
         summary="7 kinds of object as paintings, cartoons, photographs and sketches, in turn",
         datasets=("pacs",),
         defaults=_FROM_FILES | {"network": "conv4", "width": 32, "epochs": 3},
+        methods=_HAL,
         budgets={"smoke": {"width": 4, "examples": 100}},
     ),
     "electricity": Benchmark(
@@ -272,6 +276,7 @@ BENCHMARKS = {
         summary="whether a price rises, half-hourly in order of time, by test-then-train",
         datasets=("electricity",),
         defaults=_FROM_FILES | ORDERED,
+        methods=_HAL,
     ),
     "three-domains": Benchmark(
         family="episodic",
