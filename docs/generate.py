@@ -41,7 +41,7 @@ def _runs(benchmark: str) -> str:
         final, metrics = np.array(run["accuracy"])[:, -1], run["metrics"]
         rows.append(
             [
-                f"`{run['method']}`",
+                f"`{run['method']}`{_network(run['config'])}",
                 " ".join(map(str, run["seeds"])),
                 *(percent(final[:, index]) for index in range(len(by_domain))),
                 *(
@@ -51,6 +51,12 @@ def _runs(benchmark: str) -> str:
             ]
         )
     return tables.markdown(("Method", "Seeds", *by_domain, "Mean", "Forgetting"), rows)
+
+
+def _network(settings: dict[str, Any]) -> str:
+    if settings.get("lora_rank"):
+        return ", with LoRA"
+    return ", linear on frozen features" * (settings.get("network") == "linear")
 
 
 def table(name: str) -> str:

@@ -13,16 +13,15 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from cljax.checks import InputError
+from cljax.data.readers import images
 from cljax.encoders.hub import Repository, one_line, read_json
 from cljax.encoders.interface import OnError
 
 T = TypeVar("T")
 
-# Some of Pillow's other formats start outside programs.
-_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
 _THREADS = min(os.cpu_count() or 1, 16)
 _LOCKS = [threading.Lock() for _ in range(61)]
 """A PIL image reads its file on first use, which two threads must not do at once."""
@@ -132,10 +131,8 @@ def decoded(image: Any, row: int) -> Image.Image:
     """
     with naming(image, row), contextlib.ExitStack() as files:
         if isinstance(image, str | os.PathLike | bytes):
-            Image.init()
             file = io.BytesIO(image) if isinstance(image, bytes) else Path(image)
-            formats = [known for known in _FORMATS if known in Image.OPEN]
-            image = files.enter_context(Image.open(file, formats=formats))
+            image = files.enter_context(Image.open(file, formats=images.formats()))
         elif callable(image):
             image = image()
         if not isinstance(image, Image.Image):
@@ -146,14 +143,7 @@ def decoded(image: Any, row: int) -> Image.Image:
         if 0 in image.size:
             raise ValueError("it has no pixels")
         with _LOCKS[id(image) % len(_LOCKS)]:
-            picture = ImageOps.exif_transpose(image)
-        if picture.mode.startswith("I;16") or (picture.mode, image.format) == ("I", "PPM"):
-            picture = Image.fromarray(np.rint(np.asarray(picture) / 257).astype(np.uint8))
-        if picture.mode in ("I", "F"):
-            raise ValueError("its 32-bit values have no known range")
-        if picture.has_transparency_data:
-            white = Image.new("RGBA", picture.size, "white")
-            picture = Image.alpha_composite(white, picture.convert("RGBA"))
+            picture = images.plain(image, images.FULL_WHITE)
         return picture if picture.mode == "RGB" else picture.convert("RGB")
 
 

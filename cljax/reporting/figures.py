@@ -33,17 +33,32 @@ def accuracy_matrix(runs: Runs) -> Figure:
             axes.add_patch(Rectangle(corner, 1, 1, fill=False, color="tomato"))
         for (row, column), value in np.ndenumerate(mean) if max(mean.shape) <= 8 else ():
             colour = "black" if image.norm(value) > 0.6 else "white"
-            axes.text(column, row, f"{value:.3g}", ha="center", va="center", size=7, color=colour)
+            text = "" if np.isnan(value) else f"{value:.3g}"
+            axes.text(column, row, text, ha="center", va="center", size=7, color=colour)
     figure.colorbar(image, ax=panels, label=scores_of(runs[0].results)[1])
     return figure
 
 
 def learning_curves(runs: Runs) -> Figure:
-    """The mean over all domains, and each method's own loss. Bands are one standard deviation."""
+    """The mean over the domains, and each method's own loss. Bands are one standard deviation.
+
+    Where stages bring new classes, or a run goes on from another, only the domains so far count.
+    """
     figure, (tests, losses) = _panels(2, 4.8, 3.6)
     for index, run in enumerate(runs):
         scores, unit = scores_of(run.results)
-        band(tests, np.arange(scores.shape[1]), scores.mean(2), _colour(index), run.name, "o-")
+        counted = np.ones(scores.shape[1:], bool)
+        if "task_incremental_accuracy" in run.metrics or "earlier_stages" in run.results:
+            counted = np.pad(run.trained.cumsum(0) > 0, ((1, 0), (0, 0)))
+        rows = np.flatnonzero(counted.any(1))
+        band(
+            tests,
+            rows,
+            scores[:, rows].mean(2, where=counted[rows]),
+            _colour(index),
+            run.name,
+            "o-",
+        )
         logged = [run.steps(seed) for seed in run.results["seeds"]]
         if length := min(map(len, logged)):
             steps, *values = _binned(

@@ -13,6 +13,7 @@ import cljax
 from cljax import data, report
 from cljax.experiment.config import flag
 from cljax.methods.registry import METHODS
+from cljax.reporting import figures, finished
 from tests.experiment.test_resume import assert_same, stopped
 from tests.helpers import DISTINCT, KEY, results, saved, train
 from tests.methods.test_contract import SIZES
@@ -61,6 +62,9 @@ def test_forgetting_shows_and_the_earlier_folder_is_left_alone(first, tmp_path, 
     seen = np.c_[accuracy[:, 1, 0], accuracy[:, 2] @ [8 / 88, 80 / 88]].mean(1)
     assert two["metrics"]["average_incremental_accuracy"]["per_seed"] == pytest.approx(seen)
     assert report.main([str(tmp_path / "2"), "--out", str(tmp_path / "report")]) == 0
+    curve = figures.learning_curves(finished.load([tmp_path / "2"], None)).axes[0].lines[0]
+    expected = [[1, 100 * accuracy[:, 1, 0].mean()], [2, 100 * accuracy[:, 2].mean()]]
+    np.testing.assert_allclose(curve.get_xydata(), expected)
 
     flags = ("--from", first, "--data", new)
     assert stopped(tmp_path / "broken", *flags) == 1

@@ -29,10 +29,16 @@ UNREADABLE = (
 )  # fmt: skip
 """Images that are refused, rather than passed over."""
 FULL_WHITE = 2**16 - 1
-# Some of Pillow's other formats start outside programs.
-_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
 _LARGEST_KEPT = 128
 _DEFAULT_SIDE = 64
+
+
+@functools.cache
+def formats() -> list[str]:
+    """Those that Pillow may open. Some of its others start outside programs."""
+    Image.init()
+    safe = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
+    return [known for known in safe if known in Image.OPEN]
 
 
 def white_level(pictures: Iterable[Picture]) -> int:
@@ -97,7 +103,7 @@ def decoded(
                 values = np.asarray(ImageOps.exif_transpose(opened), np.float32) / white
                 image = Image.fromarray(values)
             else:
-                image = _plain(opened, white).convert("RGB" if shape[2] == 3 else "L")
+                image = plain(opened, white).convert("RGB" if shape[2] == 3 else "L")
             values = np.atleast_3d(np.asarray(_fitted(image, size)))
         x[row] = values / 255 if fine and values.dtype == np.uint8 else values
     return x
@@ -108,7 +114,7 @@ def for_encoder(pictures: Sequence[Picture], white: int = FULL_WHITE) -> list[An
 
     def load(picture: Picture) -> Image.Image:
         with _opened(picture) as opened:
-            return _plain(opened, white).convert("RGB")
+            return plain(opened, white).convert("RGB")
 
     return [
         picture[1]
@@ -137,7 +143,7 @@ def _is_deep(image: Image.Image) -> bool:
     return image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
 
 
-def _plain(opened: Image.Image, white: int) -> Image.Image:
+def plain(opened: Image.Image, white: int) -> Image.Image:
     """An image with 8 bits, upright, with anything transparent over white."""
     image = ImageOps.exif_transpose(opened)
     if _is_deep(opened):
@@ -171,8 +177,6 @@ def _of_array(name: object, values: np.ndarray) -> Image.Image:
 @contextlib.contextmanager
 def _opened(picture: Picture) -> Iterator[Image.Image]:
     name, content = picture
-    Image.init()
-    formats = [known for known in _FORMATS if known in Image.OPEN]
     try:
         content = content() if callable(content) else content
         if not isinstance(content, bytes | Path):
@@ -181,7 +185,7 @@ def _opened(picture: Picture) -> Iterator[Image.Image]:
             return
         file = io.BytesIO(content) if isinstance(content, bytes) else content
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            opened = Image.open(file, formats=formats)
+            opened = Image.open(file, formats=formats())
         with opened:
             if opened.width * opened.height > (Image.MAX_IMAGE_PIXELS or np.inf):
                 raise ValueError(f"it has more than {Image.MAX_IMAGE_PIXELS:,} pixels")
