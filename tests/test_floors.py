@@ -8,13 +8,13 @@ MNIST = "--benchmark split-mnist --examples 10000"
 OMNIGLOT = "--benchmark four-domains --domains omniglot --episodes 200 --width 16"
 BANK = "--benchmark split-banking77 --examples 3000"
 FLOORS = {
-    f"--method derpp {MNIST}": 0.0,
-    f"--method er-ace {MNIST}": 0.0,
-    "--method si --benchmark permuted-mnist --stages 5 --examples 10000": 0.0,
-    "--method quantile-plus --benchmark rotated-mnist --examples 10000": 0.0,
-    f"--method ranpac {BANK} --random-features 2000": 0.0,
-    f"--method vcbml {OMNIGLOT} --task-free": 0.0,
-    f"--method routed {OMNIGLOT}": 0.0,
+    f"--method derpp {MNIST}": 0.84,
+    f"--method er-ace {MNIST}": 0.81,
+    "--method si --benchmark permuted-mnist --stages 5 --examples 10000": 0.81,
+    "--method quantile-plus --benchmark rotated-mnist --examples 10000": 0.785,
+    f"--method ranpac {BANK} --random-features 2000": 0.875,
+    f"--method vcbml {OMNIGLOT} --task-free": 0.66,
+    f"--method routed {OMNIGLOT}": 0.895,
 }
 
 
