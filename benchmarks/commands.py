@@ -17,6 +17,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from benchmarks import common
 
 DERPP = "--method derpp --benchmark split-mnist"
@@ -85,10 +87,15 @@ def by_cores(cache: Path) -> list[dict[str, Any]]:
         "Two cores": (("taskset", "-c", "0,1"), {}),
         "Two cores as two devices": (("taskset", "-c", "0,1"), {"JAX_NUM_CPU_DEVICES": "2"}),
     }
-    times = {
-        name: trained(common.ROOT, EPISODES, cache, *before, **env)["seconds"]["train"]
-        for name, (before, env) in ways.items()
-    }
+    rounds = [
+        {
+            name: trained(common.ROOT, EPISODES, cache, *before, **env)["seconds"]["train"]
+            for name, (before, env) in ways.items()
+        }
+        for _ in range(4)
+    ]
+    # The first round fills the cache, and compiles while it trains.
+    times = {name: statistics.median(each[name] for each in rounds[1:]) for name in ways}
     return [
         common.shown(
             cores=name, seconds=round(each, 1), times_faster=round(times["One core"] / each, 2)
@@ -114,6 +121,8 @@ def main() -> None:
         # An installed package has its bytecode, and Matplotlib lists the fonts only once.
         common.process("-m", "compileall", "-q", *(side / "cljax" for side in sides))
         common.process("-c", "import matplotlib.figure")
+        if not Path(jax.__cached__).exists():
+            raise SystemExit("the dependencies have no bytecode: install them with pip")
         rows = [
             row
             for flags in COMMANDS

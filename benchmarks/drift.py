@@ -47,8 +47,8 @@ def theirs(**settings: Any) -> Step:
 
 
 CANDIDATES = {
-    ours: [
-        {"optimizer": optimizer, "learning_rate": rate}
+    ours: [  # Without clipping, plain SGD on single rows can diverge.
+        {"optimizer": optimizer, "learning_rate": rate, "clip": 1.0}
         for optimizer, rate in (("adam", 1e-3), ("adam", 1e-2), ("sgd", 0.03), ("sgd", 0.1))
     ],
     theirs: [

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from cljax.frozen import is_frozen
 from cljax.types import Array, Key, Tree
 
+TURNS = "turns"
+"""The axis of devices that all run one program, and share out only its `sum_over_devices`."""
 _MOST_UNROLLED = 8
 
 
@@ -111,6 +113,24 @@ def sum_over(function: Callable[[Tree], Tree], items: Tree, chunk_size: int) -> 
     return jax.lax.scan(
         lambda so_far, chunk: (jax.tree.map(jnp.add, so_far, chunk_sum(*chunk)), None), zero, chunks
     )[0]
+
+
+def sum_over_devices(function: Callable[[Tree], Tree], items: Tree, chunk_size: int) -> Tree:
+    """`sum_over`, where each device along `TURNS`, if there are any, takes its share of the items.
+
+    Each has a loop of its own, so a `cond` still skips work. There the sum must not be
+    differentiated, and `function` must not call this again.
+    """
+    mesh, count = jax.sharding.get_abstract_mesh(), length(items)
+    if TURNS not in mesh.manual_axes:
+        return sum_over(function, items, chunk_size)
+
+    def one(index: Array) -> Tree:
+        value = function(take(items, index % count))
+        return where(index < count, value, zeros_like(value)) if count % mesh.size else value
+
+    own = jax.lax.axis_index(TURNS) + jnp.arange(0, count, mesh.size)
+    return jax.lax.psum(sum_over(one, own, chunk_size), TURNS)
 
 
 def map_over(

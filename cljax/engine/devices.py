@@ -27,6 +27,9 @@ _MOST_RUNS_PER_DEVICE = 32
 class Layout:
     """Spreads either the runs of a group, or one run's meta-batch, over `devices`.
 
+    With "episodes" the compiler divides a `vmap` over the meta-batch. With "turns" the devices
+    divide a loop over it, as `trees.sum_over_devices` describes.
+
     Attributes:
         width: The runs in a group. A smaller group is padded with copies of its last run.
         compile_seconds: The time spent tracing, and waiting for the compiler, so far.
@@ -37,11 +40,13 @@ class Layout:
         self,
         devices: Sequence[Any] | None = None,
         *,
-        spread: Literal["runs", "episodes"] = "runs",
+        spread: Literal["runs", "episodes", "turns"] = "runs",
         runs_per_device: int = 1,
     ) -> None:
-        self._mesh = Mesh(np.array(devices or jax.local_devices()[:1]), (_AXIS,))
-        self._split_runs = spread == "runs" and self._mesh.size > 1
+        axis = trees.TURNS if spread == "turns" else _AXIS
+        self._mesh = Mesh(np.array(devices or jax.local_devices()[:1]), (axis,))
+        self._spread = spread if self._mesh.size > 1 else None
+        self._split_runs = self._spread == "runs"
         self.episode_devices = self._mesh.size if spread == "episodes" else 1
         self._runs_per_device = runs_per_device
         self.width = runs_per_device * (self._mesh.size if self._split_runs else 1)
@@ -131,7 +136,7 @@ class Layout:
                 self._for_each_run(function, len(per_run)),
                 (shared, *per_run),
                 sharding=self._by_run,
-                identity=(function, donate, self._split_runs, self.width, self.episode_devices),
+                identity=(function, donate, self._spread, self.width, self._mesh.size),
                 donate=donate,
                 runs_once=runs_once,
                 check=check,
@@ -154,7 +159,7 @@ class Layout:
             # No vmap for a single run: it would make both branches of every cond execute.
             return jax.tree.map(lambda leaf: leaf[None], function(shared, *trees.take(per_run, 0)))
 
-        if not self._split_runs:
+        if self._spread in (None, "episodes"):
             return on_device
         specs = (PartitionSpec(), *[self._by_run.spec] * arguments)
         return jax.shard_map(
@@ -169,8 +174,14 @@ class Layout:
 _layout = functools.cache(Layout)  # Runs in one process then share compiled programs.
 
 
-def layout_of(episodic: bool, runs: int, devices: int = 0, runs_per_device: int = 0) -> Layout:
-    """Spreads the runs over the devices, or the meta-batch if there are too few runs."""
+def layout_of(
+    episodic: bool, runs: int, devices: int = 0, runs_per_device: int = 0, *, bundled: bool = False
+) -> Layout:
+    """Spreads the runs over the devices, or the meta-batch if there are too few runs.
+
+    Args:
+        bundled: Whether the method is cljax's, and so keeps the rules of `trees.sum_over_devices`.
+    """
     present = jax.devices()
     if devices > len(present):
         raise InputError(f"--devices {devices} is more than the {len(present)} that JAX finds")
@@ -178,7 +189,9 @@ def layout_of(episodic: bool, runs: int, devices: int = 0, runs_per_device: int 
         raise InputError("a run on several hosts uses all their devices: drop --devices")
     used = present[: devices or len(present)]
     if episodic and runs < len(used):
-        return _layout(tuple(used), spread="episodes")
+        return _layout(
+            tuple(used), spread="turns" if bundled and trees.prefers_loops() else "episodes"
+        )
     if jax.process_count() == 1:
         used = used[:runs]
     if not runs_per_device:

@@ -69,7 +69,7 @@ def sums(learner: Learner, key: Key, state: State, data: Tree, judge: Judge) -> 
         return jax.vmap(lambda own: trees.where(own, found, trees.zeros_like(found)))(item[0])
 
     items = jnp.eye(size, dtype=bool), trees.keys_for(key, size), data.query, data.support
-    return trees.sum_over(in_its_row, items, judge.episode_devices)
+    return trees.sum_over_devices(in_its_row, items, judge.episode_devices)
 
 
 def online(learner: Learner, key: Key, state: State, data: Tree, judge: Judge) -> Info:

@@ -31,7 +31,11 @@ def launch() -> int:
 
 
 def cpu_devices(config: Config, cores: int) -> int:
-    """Small steps use a second core far better as a second device than as a second thread."""
+    """Small steps use a second core far better as a second device than as a second thread.
+
+    One run's episodes are not divided by default. Those devices must wait for each other, and XLA
+    aborts after a wait of a minute, as when the process is suspended.
+    """
     runs = len(config.seeds) * len(config.candidates())
     return min(cores, runs, _MOST_CPU_DEVICES)
 

@@ -224,7 +224,8 @@ def _finish(
     may_diverge: bool,
 ) -> list[tuple[Run, Record]]:
     episodic = next(iter(jobs.values()))[1].episodic
-    layout = layout_of(episodic, len(jobs), options.devices, options.runs_per_device)
+    sizes = len(jobs), options.devices, options.runs_per_device
+    layout = layout_of(episodic, *sizes, bundled=not any(job[0].code for job in jobs.values()))
     runs = {
         name: build_learner.run_of(*job, layout.episode_devices, every_stage=every_stage)
         for name, job in jobs.items()

@@ -166,7 +166,7 @@ def sum_episodes(
 
     items = trees.keys_for(key, trees.length(episodes)), episodes, *rest
     count = jnp.maximum(is_real(episodes).sum(), 1).astype(jnp.float32)
-    return trees.sum_over(one, items, chunk_size), count
+    return trees.sum_over_devices(one, items, chunk_size), count
 
 
 def meta_gradient(

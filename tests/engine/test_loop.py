@@ -8,7 +8,7 @@ import optax
 import pytest
 
 import cljax
-from cljax import data
+from cljax import data, trees
 from cljax.engine.devices import Layout
 from cljax.engine.history import Run
 from cljax.engine.loop import Group
@@ -145,5 +145,17 @@ def test_a_meta_batch_of_six_on_four_devices_equals_one_devices():
     layout = Layout(jax.devices(), spread="episodes")
     plans = layout.stack_plans([np.zeros((1, 6))])
     assert [shard.data.shape for shard in plans.addressable_shards] == [(1, 1, 2)] * 4
-    spread, single = (ten_steps(one, RUNS[:1], vcbml) for one in (layout, Layout()))
-    chex.assert_trees_all_close(spread, single, rtol=1e-4, atol=1e-4)
+    layouts = layout, Layout(jax.devices(), spread="turns"), Layout()
+    *spread, single = (ten_steps(one, RUNS[:1], vcbml) for one in layouts)
+    for found in spread:
+        chex.assert_trees_all_close(found, single, rtol=1e-4, atol=1e-4)
+
+
+def test_devices_that_take_turns_each_sum_their_own_items_once():
+    def by_device(shared, items):
+        own = jax.nn.one_hot(jax.lax.axis_index(trees.TURNS), 4)
+        return trees.sum_over_devices(lambda item: item * own, items, 1)
+
+    layout = Layout(jax.devices(), spread="turns")
+    found = layout.call(by_device, None, layout.stack([np.float32([1, 2, 4, 8, 16, 32])]))
+    assert found.tolist() == [[1 + 16, 2 + 32, 4, 8]]
