@@ -68,9 +68,18 @@ def test_batches_of_any_size_compile_nothing_and_new_classes_may_come():
             classifier.partial_fit(X[:size], Y[:size])
     assert first and not later and classifier.score(X, Y) > 0.95
     new = rows([0, 1, 2, 3, 4], 600)
-    classifier.partial_fit(new.drop(columns="label").to_numpy(), new["label"])
+    x, y = new.drop(columns="label").to_numpy(), new["label"]
+    classifier.set_params(epochs=2).partial_fit(x, y)  # In one, eight units may fail from scratch.
     assert classifier.classes_.tolist() == ["ant", "bee", "cat", "elk", "owl"]
-    assert classifier.score(new.drop(columns="label").to_numpy(), new["label"]) > 0.95
+    assert all(classifier.score(x[y == name], y[y == name]) > 0.95 for name in set(y))
+
+
+def test_a_new_class_never_inherits_what_a_spare_output_has_learnt():
+    classifier = small().partial_fit(X, Y).set_params(learning_rate=1e-12)
+    before = classifier._known.stepper.state.params["head"]["bias"].tolist()
+    after = classifier.partial_fit(X[:1], ["bee"])._known.stepper.state.params["head"]["bias"]
+    assert before[3] < -0.01
+    np.testing.assert_allclose(after, [*before[:3], 0], atol=1e-6)
 
 
 def test_row_by_row_equals_one_fit_and_subtracting_undoes_it():

@@ -24,7 +24,7 @@ from cljax.serving.estimator.stepper import Stepper
 
 FORMAT = 1
 _READING = ("kind", "names", "width", "gaps", "pixels")
-_STEPPING = ("shape", "dtype", "outputs", "calls")
+_STEPPING = ("shape", "dtype", "classes", "outputs", "calls")
 
 
 def write(path: Path, parameters: dict[str, Any], known: Knowledge) -> None:

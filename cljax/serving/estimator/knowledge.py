@@ -54,7 +54,7 @@ class Knowledge:
         self.unsolved += len(y)
         if self.waiting:
             self.waiting = np.concatenate([self.waiting[0], x]), np.append(self.waiting[1], y)
-            self.stepper = replace(self.stepper, outputs=0, calls=0, state=None)
+            self.stepper = replace(self.stepper, classes=0, outputs=0, calls=0, state=None)
             if len(self.waiting[1]) >= WARM_UP:
                 self.settle()
         else:

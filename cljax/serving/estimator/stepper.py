@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from cljax import frozen
 from cljax.checks import InputError
 from cljax.data import Schema
 from cljax.engine.api import NonFiniteLoss
@@ -26,13 +27,15 @@ class Stepper:
     """A learner and its state. Its methods change it in place.
 
     Attributes:
-        outputs: The classes that the state has room for.
+        classes: How many classes it has been told of.
+        outputs: How many the state has room for.
         calls: How many keys have been used.
     """
 
     config: Config
     shape: tuple[int, ...]
     dtype: str
+    classes: int = 0
     outputs: int = 0
     calls: int = 0
     state: Any = None
@@ -59,14 +62,23 @@ class Stepper:
         return _learner_of(structure, tuple(floats))
 
     def make_room(self, classes: int) -> None:
-        """Outputs come in powers of two, and then in sixteens, so that few classes compile anew."""
-        if classes <= self.outputs:
+        """Outputs come in powers of two, and then in sixteens, so that few classes compile a step.
+
+        Gradient descent teaches a spare output that it is never right, so a new class gets it anew.
+        """
+        old, known, self.classes = self.state, self.classes, classes
+        if classes > known > 0 and known < self.outputs and self.config.needs.optimizer:
+            exact = build_learner.state_template(self.config, replace(self.problem, outputs=known))
+            kept = frozen.stripped(old)
+            old = jax.tree.map(lambda a, s: np.asarray(a)[*map(slice, s.shape)], kept, exact)
+            old = frozen.restored(old)
+        elif classes <= self.outputs:
             return
         self.outputs = min(2 ** max(classes - 1, 1).bit_length(), -(-classes // 16) * 16)
         self._forget("learner")
         batch = self._batch(np.zeros((1, *self.shape), self.dtype), np.zeros(1, np.int32))
         fresh = self._call(self.learner.init, batch)
-        self._set(fresh if self.state is None else _grown(self.learner, self.state, fresh))
+        self._set(fresh if old is None else _grown(self.learner, old, fresh))
 
     def learn(self, x: np.ndarray, y: np.ndarray, epochs: int) -> None:
         """One stage: the hooks, unless the run is task-free, around some shuffled passes."""
