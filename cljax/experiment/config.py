@@ -186,7 +186,8 @@ def resolve(
         if earlier and "task_free" not in given and earlier.get("order") == values["order"]:
             values["task_free"] = earlier.get("task_free", False)
     _check_together(values, given, sources)
-    _check_data(method, preset, values, general)
+    chosen = {n: v for n, v in general.items() if v != layers.get(n, table[n].default)}
+    _check_data(method, preset, values, chosen)
     swept = {name: list(options) for name, options in sweep.items()}
     return Config(
         method=method,
@@ -356,7 +357,9 @@ def _check_data(method: str, preset: Benchmark, values: Values, given: Values) -
 
 def _settle_order(method: str, values: Values, given: Values) -> None:
     if method_named(method).feed == "pooled":
-        if given.get("order", "shuffled") != "shuffled" or values["order"] == "given":
+        if values["order"] == "given":
+            raise InputError(f"{method} shuffles, so it would learn an ordered stream's future")
+        if given.get("order", "shuffled") != "shuffled":
             raise InputError(f"{method} shuffles all stages together, so it takes no other --order")
         values["order"] = "shuffled"
     for name, orders in (("overlap", ("blended",)), ("pieces", ("shuffled", "given"))):

@@ -95,9 +95,12 @@ def test_a_modules_loaded_weights_are_arguments_of_init(monkeypatch):
     nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
     module = nnx.Linear(4, 50_000, rngs=nnx.Rngs(0))
     lowered, lower = [], jax.stages.Lowered.compile
-    monkeypatch.setattr(
-        jax.stages.Lowered, "compile", lambda self: lowered.append(self.as_text()) or lower(self)
-    )
+
+    def watched(self, *options):
+        lowered.append(self.as_text())
+        return lower(self, *options)
+
+    monkeypatch.setattr(jax.stages.Lowered, "compile", watched)
     learner = cljax.sgd(cljax.networks.from_nnx(module), optax.sgd(0.1))
     stream = data.batch_stream([data.whole(data.dataset(*blobs(3, 10)))], batch_size=8)
     layout = Layout()

@@ -84,6 +84,10 @@ def test_every_preset_names_a_real_setting_and_resolves():
             assert set(values) <= known
         for method in methods:
             assert set(benchmark.methods.get(method, {})) <= set(config.settings_of(method))
+            if (method, name) == ("joint", "electricity"):
+                with pytest.raises(ValueError, match="ordered stream's future"):
+                    config.resolve(method, name)
+                continue
             for budget in BUDGETS:
                 values = config.resolve(method, name, budget=budget).settings
                 given = {k: v for k, v in values.items() if k not in ("overlap", "pieces")}
