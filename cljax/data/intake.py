@@ -178,6 +178,7 @@ def _surveyed(
         schema = replace(schema, stretched=first in named.FEW_SHOT and not schema.modality)
     sets = [replace(d, x=x, columns=schema.feature_names) for d, x in zip(sets, xs, strict=True)]
     notes = [note for each in found for note in each.notes] + [n for f in frames for n in f.notes]
+    notes = [*(resuming.notes if resuming else ()), *notes]  # Decisions are not made again.
     sizes = tuple((d.name, *np.bincount(d.split, minlength=3).tolist()) for d in sets)
     schema = replace(schema, notes=tuple(dict.fromkeys(notes)), sizes=sizes)  # type: ignore[arg-type]
     return schema, [found.index(each) for place in places for each in opened[place]], found, sets
