@@ -115,10 +115,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Each class's probability [N, classes], in the order of `classes_`."""
+        """Each class's probability [N, classes], as float32, in the order of `classes_`."""
         x = self._features(X)
-        found = self._known.answers(x)["probabilities"][:, self._known.classes.order].astype(float)
-        return found / found.sum(1, keepdims=True)
+        return self._known.answers(x)["probabilities"][:, self._known.classes.order]
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest label of each input [N]."""
