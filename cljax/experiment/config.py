@@ -11,6 +11,7 @@ from cljax.experiment.presets import (
     BENCHMARKS,
     BUDGETS,
     BUILT_IN,
+    DRIFTING,
     ENCODED,
     ENCODED_METHODS,
     ORDERED,
@@ -297,6 +298,8 @@ def _presets(method: str, preset: Benchmark, budget: str, given: Values) -> Valu
         last |= {"network": "mlp", "augment": False}
     if entry.family == "stream" and (chosen.get("order") == "given" or given.get("time_column")):
         layers |= ORDERED | ({} if entry.needs.optimizer else {"batch_size": _CLOSED_FORM_ORDERED})
+        if layers.get("optimizer") == "adam" and not {"optimizer", "lora_rank"} & given.keys():
+            layers |= DRIFTING
     return layers | last | entry.variant
 
 

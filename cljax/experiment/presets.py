@@ -48,6 +48,8 @@ _HAL = {"hal": {"optimizer": "sgd", "learning_rate": 0.05}}
 ENCODED_METHODS: dict[str, Values] = {"ranpac-adapted": {"lora_rank": 8}, **_HAL}
 ORDERED: Values = {"order": "given", "batch_size": 1, "epochs": 1}
 """One row at a time, so that each prediction knows every earlier label."""
+DRIFTING: Values = {"optimizer": "sgd", "learning_rate": 0.1, "clip": 1.0}
+"""Replaces Adam on an ordered stream, where its momentum lags behind a change."""
 
 # Kim and Saad publish no settings for their baselines. Their ER adds two means.
 _KIM_SAAD = {"held_out": "150", "batch_size": 512, "memory_size": 10_000, "means": "two"}

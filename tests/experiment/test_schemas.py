@@ -213,9 +213,18 @@ def test_bad_input_gets_one_line(home, flags, message, capsys, monkeypatch):
 
 @pytest.mark.slow
 def test_electricity_trains_in_order_of_time_from_its_raw_table(data_dir, tmp_path):
-    flags = ("--data", f"{data_dir}/electricity.csv", "--order", "given", "--learning-rate", 0.01)
+    flags = ("--data", f"{data_dir}/electricity.csv", "--order", "given")
     assert train(tmp_path, "--method", "sgd", *flags) == 0
     metrics = {name: each["mean"] for name, each in results(tmp_path)["metrics"].items()}
     assert metrics["last_label_accuracy"] == pytest.approx(0.8533, abs=1e-4)
     assert metrics["majority_accuracy"] == pytest.approx(0.575, abs=1e-3)
-    assert metrics["online_accuracy"] > 0.8
+    assert metrics["online_accuracy"] > 0.87
+
+
+def test_an_ordered_stream_has_plain_sgd_unless_an_optimiser_is_named():
+    def chosen(**given):
+        settings = resolve("er", sources=["t.csv"], given=given).settings
+        return settings["optimizer"], settings["learning_rate"], settings["clip"]
+
+    assert chosen(order="given") == chosen(time_column="day") == ("sgd", 0.1, 1.0)
+    assert chosen(order="given", optimizer="adam") == chosen() == ("adam", 1e-3, 0)
