@@ -75,7 +75,7 @@ def build(
     stored = _cache.load(key) if _cache and key else None
     constants: list[Any] = []
     if stored:
-        structure, shapes = stored[1], stored[0].out_avals
+        structure, outputs = stored[1], stored[0].out_avals
     else:
         structures = []
 
@@ -86,8 +86,8 @@ def build(
 
         jitted = jax.jit(flat, out_shardings=sharding, donate_argnums=tuple(donated))
         traced = jitted.trace(*leaves)
-        structure, shapes = structures[0], traced.out_info
-    shapes = [jax.ShapeDtypeStruct(s.shape, s.dtype, sharding=sharding) for s in shapes]
+        structure, outputs = structures[0], traced.out_info
+    shapes = [jax.ShapeDtypeStruct(s.shape, s.dtype, sharding=sharding) for s in outputs]
     results = jax.tree.unflatten(structure, shapes)
     if check:
         check(results)

@@ -10,6 +10,7 @@ from cljax.experiment.config import Config, Options
 
 _STARTED = time.time()
 _MOST_CPU_DEVICES = 8
+_TIMEOUTS = ("warn_stuck", "terminate")
 
 
 def launch() -> int:
@@ -17,7 +18,7 @@ def launch() -> int:
         if (request := cli.parse(sys.argv[1:])) is None:
             return
         gc.disable()  # Imports make many objects and little garbage.
-        _divide_cpu(*request)
+        _divide_cpu(*request, let_devices_wait())
         from cljax.experiment.run import train
 
         _keep_traces()
@@ -30,33 +31,45 @@ def launch() -> int:
     return cli.exit_status(command)
 
 
-def cpu_devices(config: Config, cores: int) -> int:
+def cpu_devices(config: Config, cores: int, *, may_wait: bool = True) -> int:
     """Small steps use a second core far better as a second device than as a second thread.
 
-    One run's episodes are not divided by default. Those devices must wait for each other, and XLA
-    aborts after a wait of a minute, as when the process is suspended.
+    Args:
+        may_wait: Whether devices can safely wait for each other, as they must to share one run's
+            episodes. Only a convolutional network's episodes are worth that wait.
     """
-    runs = len(config.seeds) * len(config.candidates())
-    return min(cores, runs, _MOST_CPU_DEVICES)
+    most, runs = min(cores, _MOST_CPU_DEVICES), len(config.seeds) * len(config.candidates())
+    heavy = config.family == "episodic" and config.general("network") not in ("mlp", "linear")
+    if runs == 1 and heavy and may_wait and not config.code:
+        return max(n for n in range(1, most + 1) if config.general("meta_batch") % n == 0)
+    return min(most, runs)
 
 
-def _divide_cpu(config: Config, options: Options) -> None:
-    chosen = "JAX_NUM_CPU_DEVICES" in os.environ or "device_count" in os.environ.get(
-        "XLA_FLAGS", ""
-    )
-    if (
-        chosen
-        or options.devices
-        or options.runs_per_device
-        or options.distributed
-        or options.coordinator
-    ):
+def let_devices_wait(seconds: int = 10**8) -> bool:
+    """Otherwise XLA aborts when a CPU device waits a minute, as in a suspended process."""
+    import jaxlib.version
+
+    # It also aborts on a flag that it lacks, so only releases known to have these get them.
+    if not (0, 10, 2) <= jaxlib.version.__version_info__ < (0, 13):
+        return False
+    flags = [f"--xla_cpu_collective_call_{n}_timeout_seconds={seconds}" for n in _TIMEOUTS]
+    given = os.getenv("XLA_FLAGS", "")
+    if given.lstrip()[:1] not in ("", "-"):  # It names a file of flags.
+        return False
+    os.environ["XLA_FLAGS"] = " ".join([*flags, given])
+    return True
+
+
+def _divide_cpu(config: Config, options: Options, may_wait: bool) -> None:
+    placed = options.devices or options.runs_per_device or options.distributed
+    counted = "JAX_NUM_CPU_DEVICES" in os.environ or "device_count" in os.getenv("XLA_FLAGS", "")
+    if placed or counted or options.coordinator:
         return
     import jax
 
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     try:
-        jax.config.update("jax_num_cpu_devices", cpu_devices(config, cores))
+        jax.config.update("jax_num_cpu_devices", cpu_devices(config, cores, may_wait=may_wait))
     except RuntimeError:  # The user's own code has started JAX already.
         return
 

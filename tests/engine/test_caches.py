@@ -18,7 +18,7 @@ from cljax.engine.program_cache import ProgramCache
 from cljax.experiment import launch
 from cljax.experiment.config import resolve
 from tests.engine.test_loop import FIVE, TOY, counter
-from tests.helpers import SMALL, results, saved, train
+from tests.helpers import SMALL, results, saved, start, train
 from tests.serving.weeks import rows, table
 
 
@@ -106,7 +106,34 @@ def test_the_key_follows_the_source_and_jaxs_settings(tmp_path, monkeypatch):
         assert keys[0] == keys[2] and len({*keys, key()}) == 3
 
 
-def test_a_cpu_is_divided_only_among_several_runs():
+def test_a_cpu_is_divided_among_runs_or_evenly_among_costly_episodes():
     sweep = resolve("er", seeds=[0, 1], sweep={"learning_rate": [0.1, 0.2, 0.3]})
     assert [launch.cpu_devices(sweep, cores) for cores in (1, 4, 64)] == [1, 4, 6]
-    assert launch.cpu_devices(resolve("er"), 4) == 1
+    assert [launch.cpu_devices(resolve("maml"), cores) for cores in (1, 2, 3, 64)] == [1, 2, 2, 4]
+    assert launch.cpu_devices(resolve("maml"), 4, may_wait=False) == 1
+    for light in (resolve("er"), resolve("maml", "sinusoid")):
+        assert launch.cpu_devices(light, 4) == 1
+
+
+LATE_DEVICE = """
+import sys, time
+from cljax.experiment import launch
+if not launch.let_devices_wait(*map(int, sys.argv[1:])):
+    sys.exit(print("no such flags"))
+import jax, numpy as np
+late = lambda x: jax.pure_callback(lambda x: time.sleep(4 * int(x)) or x, x, x)
+print("sum", *jax.pmap(lambda x: jax.lax.psum(late(x), "d"), "d")(np.arange(2, dtype="i4")))
+"""
+
+
+@pytest.mark.slow
+def test_the_command_decides_how_long_a_cpu_device_may_wait(tmp_path):
+    children = [
+        start("-c", LATE_DEVICE, *seconds, module=None, devices=2, cwd=tmp_path)
+        for seconds in ([], [1])
+    ]
+    patient, hasty = (child.communicate(timeout=100)[0] for child in children)
+    if "no such flags" in patient:
+        pytest.skip("this jaxlib has a fixed limit")
+    assert patient.strip() == "sum 1 1"
+    assert "Termination timeout" in hasty
