@@ -84,8 +84,8 @@ def compared(sides: list[Path], flags: str, rounds: int) -> list[dict[str, Any]]
 def by_cores(cache: Path) -> list[dict[str, Any]]:
     ways = {
         "One core": (("taskset", "-c", "0"), {}),
-        "Two cores": (("taskset", "-c", "0,1"), {}),
-        "Two cores as two devices": (("taskset", "-c", "0,1"), {"JAX_NUM_CPU_DEVICES": "2"}),
+        "Two cores as one device": (("taskset", "-c", "0,1"), {"JAX_NUM_CPU_DEVICES": "1"}),
+        "Two cores as two devices, the default": (("taskset", "-c", "0,1"), {}),
     }
     rounds = [
         {
