@@ -203,7 +203,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return known
 
     def _features(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():  # The check itself is slow, beside one row's step.
+            check_is_fitted(self)
         return self._known.featuriser.read(X)[1]
 
 

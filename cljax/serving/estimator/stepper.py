@@ -82,13 +82,15 @@ class Stepper:
 
     def learn(self, x: np.ndarray, y: np.ndarray, epochs: int) -> None:
         """One stage: the hooks, unless the run is task-free, around some shuffled passes."""
-        learner, rng = self.learner, np.random.default_rng([self.config.seeds[0], self.calls])
+        learner, shuffles = self.learner, self.config.needs.optimizer and len(y) > 1
+        rng = np.random.default_rng([self.config.seeds[0], self.calls]) if shuffles else None
         steps = -(-len(y) // self.config.settings["batch_size"])
         hooks = self.config.needs.optimizer and not self.config.settings["task_free"]
 
         def one_pass(first: bool = True) -> Any:
-            rows = rng.permutation(len(y)) if self.config.needs.optimizer else np.arange(len(y))
-            return (self._batch(x[part], y[part], first) for part in np.array_split(rows, steps))
+            rows = rng.permutation(len(y)) if rng else np.arange(len(y))
+            parts = np.array_split(rows, steps) if steps > 1 else [rows]
+            return (self._batch(x[part], y[part], first) for part in parts)
 
         def hook(function: Any) -> None:
             if hooks and function is not no_hook:
@@ -132,8 +134,9 @@ class Stepper:
     @functools.cached_property
     def served(self) -> State:
         """The state that predicts. It is solved when first asked for, which erases any queue."""
-        if self.learner.solve:
-            self.state = _solved(self.learner, self.state)
+        if not self.learner.solve:
+            return self.state
+        self.state = _solved(self.learner, self.state)
         return compact(self.state) if is_closed_form(self.state) else self.state
 
     def _batch(self, x: np.ndarray, y: np.ndarray, first: bool = True) -> Batch:
