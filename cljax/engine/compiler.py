@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.export
 
 from cljax.engine.program_cache import ProgramCache
 from cljax.types import Tree

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.export
 
 import cljax
 from cljax.types import Tree

@@ -33,14 +33,15 @@ def small(**settings):
 
 @contextlib.contextmanager
 def compilations():
-    seen = []
+    seen, listening = [], True
 
     def note(event, seconds, **_):
-        seen.extend([event] * event.endswith("backend_compile_duration"))
+        if listening and event.endswith("backend_compile_duration"):
+            seen.append(event)
 
     jax.monitoring.register_event_duration_secs_listener(note)
     yield seen
-    jax.monitoring.unregister_event_duration_listener(note)
+    listening = False  # JAX 0.7 cannot remove one listener.
 
 
 @pytest.mark.slow

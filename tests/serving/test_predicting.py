@@ -20,7 +20,7 @@ from tests.serving.weeks import NAMES, photographs, read, rows, table
 WITHOUT_CLJAX = """
 import json, pathlib, sys
 sys.modules["cljax"] = sys.modules["flax"] = None
-import jax, numpy as np
+import jax.export, numpy as np
 folder = pathlib.Path(sys.argv[1])
 model = jax.export.deserialize(bytearray((folder / "model.jax").read_bytes()))
 inputs = list(np.load(sys.argv[2]).values())
