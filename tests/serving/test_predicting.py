@@ -80,7 +80,7 @@ def test_images_of_any_size_and_one_alone_get_the_same_answers(home, tmp_path):
 def test_memory_stays_flat_over_a_large_folder(home, tmp_path):
     run, peaks = cljax.load_run(home / "run"), []
     Image.new("RGB", (150, 150)).save(tmp_path / "black.png")
-    for count in (256, 256, 1024):
+    for count in (256, 512, 3584):  # The first compiles. From the second on, two batches are held.
         tracemalloc.start()
         assert (
             sum(len(a.values) for _, a in run.predict_batches([tmp_path / "black.png"] * count))
@@ -88,7 +88,7 @@ def test_memory_stays_flat_over_a_large_folder(home, tmp_path):
         )
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] - peaks[1] < 768 * 16 * 16 * 3
+    assert peaks[2] - peaks[1] < (3584 - 512) * 16 * 16 * 3
 
 
 def test_an_export_runs_without_cljax_at_any_batch_size(home, tmp_path):
