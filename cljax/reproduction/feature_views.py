@@ -18,7 +18,8 @@ _VIT = {
 _PUBLISHED: dict[str, dict[str, str]] = {
     "features-banking77": {"joint": "About 93, fine-tuning BERT"},
     "features-cifar-small": {},
-    "features-cifar-base": _VIT,
+    "features-cifar-base": {},
+    "features-cifar-224": _VIT,
     "features-mnist": {"er": "86.12", "derpp": "91.00"},
 }
 

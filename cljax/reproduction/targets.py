@@ -123,14 +123,15 @@ def _on_features(benchmark: str, closed_form: str, **encoder: Any) -> dict[str, 
     return jobs | {"joint": _stream("joint", benchmark, 3, (3e-4, 1e-3, 3e-3, 1e-2), **probe)}
 
 
-def _dinov2(size: str) -> dict[str, Any]:
-    return {"encoder": f"facebook/dinov2-{size}", "image_size": 112}
+def _dinov2(size: str, side: int = 112) -> dict[str, Any]:
+    return {"encoder": f"facebook/dinov2-{size}", "image_size": side}
 
 
 _ON_FEATURES = {
     "banking77": _on_features("split-banking77", "ranpac acil klda slda fecam ncm"),
     "cifar-small": _on_features("split-cifar100", "ranpac acil klda slda ncm", **_dinov2("small")),
     "cifar-base": _on_features("split-cifar100", "ranpac slda ncm", **_dinov2("base")),
+    "cifar-224": _on_features("split-cifar100", "ranpac acil ncm", **_dinov2("small", 224)),
     "mnist": {
         **{
             method: _stream(method, "split-mnist", 1, ())
@@ -153,6 +154,7 @@ _CLOSED_FORM = {
     "banking77": "Banking77 in 7 stages, on all-MiniLM-L6-v2",
     "cifar-small": "CIFAR-100 in 10 stages, on DINOv2-small at 112 pixels",
     "cifar-base": "CIFAR-100 in 10 stages, on DINOv2-base at 112 pixels",
+    "cifar-224": "CIFAR-100 in 10 stages, on DINOv2-small at 224 pixels",
     "mnist": "Split MNIST, on raw pixels",
 }
 
