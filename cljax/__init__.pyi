@@ -35,9 +35,10 @@ from .methods.episodic.ftml import ftml as ftml
 from .methods.episodic.maml import maml as maml
 from .methods.episodic.osaka import osaka as osaka
 from .methods.episodic.osml import osml as osml
+from .methods.episodic.plda import plda as plda
 from .methods.episodic.protonet import protonet as protonet
 from .methods.episodic.reptile import reptile as reptile
-from .methods.episodic.routed.learner import routed as routed
+from .methods.episodic.routed import routed as routed
 from .methods.episodic.tfs import tfs as tfs
 from .methods.episodic.vcbml.algorithm import vcbml as vcbml
 from .methods.stream.agem import agem as agem

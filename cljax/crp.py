@@ -21,6 +21,7 @@ __all__ = [
     "Elbo",
     "Mixture",
     "elbo",
+    "elbo_terms",
     "expected_log_weights",
     "generate",
     "mixture",
@@ -71,10 +72,14 @@ class Elbo:
     kl_assignment: Array
     kl_sticks: Array
 
-    def total(self, nu: Scalar = 1.0) -> Array:
-        """The bound, with the meta-parameters' KL weighted by `nu`."""
-        penalty = self.kl_phi + nu * self.kl_theta + self.kl_assignment + self.kl_sticks
-        return self.log_likelihood - penalty
+    def total(
+        self, nu: Scalar = 1.0, *, likelihood_scale: Scalar = 1.0, kl_phi_scale: Scalar = 1.0
+    ) -> Array:
+        """The bound, with a weight on each of its first three terms. `nu` is KL_theta's."""
+        penalty = kl_phi_scale * self.kl_phi + nu * self.kl_theta
+        return (
+            likelihood_scale * self.log_likelihood - penalty - self.kl_assignment - self.kl_sticks
+        )
 
 
 def mixture(posterior: Gaussian, prior: Gaussian, *, capacity: int) -> Mixture:
@@ -224,8 +229,8 @@ def elbo(
         sum_k eta_k (E[log p(D | phi_k)] - KL(q(phi_k) || q(theta_k)) - KL(q(theta_k) || prior_k))
         - sum_k eta_k (log eta_k - E[log pi_k]) - sum_k KL(Beta(gamma_k) || Beta(1, alpha))
 
-    As in the authors' code, p(phi | theta_k) is q(theta_k) itself. `cljax.vcbml` does not evaluate
-    this sum: it uses `responsibilities` and `stick_posterior`, which maximise it.
+    As in the authors' code, p(phi | theta_k) is q(theta_k) itself. `responsibilities` and
+    `stick_posterior` maximise this sum, and `cljax.vcbml` ascends it in the posteriors.
 
     Args:
         adapted: q(phi) after adapting each component: each leaf is [K, ...].
@@ -242,12 +247,35 @@ def elbo(
         >>> float(terms.kl_theta), round(float(terms.total()), 3)
         (1.0, -5.0)
     """
-    chex.assert_equal_shape([log_likelihood, eta, mix.counts])
+    pairs = (adapted, mix.posterior), (mix.posterior, mix.prior)
+    kl_phi, kl_theta = (jax.vmap(gaussian.kl)(*pair) for pair in pairs)
+    return elbo_terms(
+        log_likelihood, kl_phi, kl_theta, eta, gamma=gamma, concentration=concentration
+    )
+
+
+def elbo_terms(
+    log_likelihood: Array,
+    kl_phi: Array,
+    kl_theta: Array,
+    eta: Array,
+    *,
+    gamma: Array,
+    concentration: Scalar,
+) -> Elbo:
+    """`elbo`, from each component's two KL divergences [K] in place of its Gaussians.
+
+    Examples:
+        >>> each = jnp.array([-3.0, -9.0]), jnp.zeros(2), jnp.ones(2), jnp.array([1.0, 0.0])
+        >>> round(float(elbo_terms(*each, gamma=jnp.ones((1, 2)), concentration=1.0).total()), 3)
+        -5.0
+    """
+    chex.assert_equal_shape([log_likelihood, kl_phi, kl_theta, eta])
     log_eta = jnp.log(jnp.where(eta > 0, eta, 1))
     return Elbo(
         log_likelihood=eta @ log_likelihood,
-        kl_phi=eta @ jax.vmap(gaussian.kl)(adapted, mix.posterior),
-        kl_theta=eta @ jax.vmap(gaussian.kl)(mix.posterior, mix.prior),
+        kl_phi=eta @ kl_phi,
+        kl_theta=eta @ kl_theta,
         kl_assignment=eta @ (log_eta - expected_log_weights(gamma)),
         kl_sticks=_sticks_kl(gamma, concentration),
     )

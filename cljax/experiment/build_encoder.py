@@ -37,6 +37,7 @@ def encode_of(
             config.general("image_size") or None,
             max_tokens=config.general("max_tokens") or None,
             pooling=None if pooling == "auto" else pooling,
+            dtype=config.general("encoder_dtype"),
         )
         encoder = _OPEN.setdefault(_key(encoder.record), encoder)
     if config.general("lora_rank"):

@@ -9,10 +9,11 @@ from typing import Any, NoReturn
 
 import cljax
 from cljax.checks import InputError, RunFailed, Setting, require, rule_of
-from cljax.experiment.config import Config, Options, flag, request_after, resolve_over, settings_of
+from cljax.experiment.config import Config, Options, flag, settings_of
 from cljax.experiment.flags import GENERAL, OWN_DATA
 from cljax.experiment.presets import BENCHMARKS, BUDGETS
 from cljax.experiment.store import folder
+from cljax.experiment.stored_settings import request_after, resolve_over
 from cljax.methods.registry import METHODS, method_named
 from cljax.plugins import is_reference
 

@@ -25,10 +25,7 @@ from cljax.methods.registry import method_named
 from cljax.plugins import Needs, is_reference
 
 CODE = ("model", "optimizer", "loss", "score")
-_CUTTING = (
-    "scenario", "stages", "first_classes", "class_order", "pieces", "held_out", "examples",
-    "spare_classes", "test_split", "test_share",
-)  # fmt: skip
+_OF_ENCODERS = ("pooling", "max_tokens", "encoder_dtype", "lora_rank")
 _UNSET = ("auto", "natural")
 _CLOSED_FORM_BATCH = 1000
 _CLOSED_FORM_ORDERED = 100  # Each step's prediction needs a solve.
@@ -148,7 +145,7 @@ def resolve(
 
     Args:
         earlier: A stored run's settings, which then take the place of every preset. One that is
-            newer than that run has its default, under which runs behave as they did before it.
+            newer than that run has the value under which runs behave as they did before it.
     """
     family = method_named(method).family
     require("budget", budget, BUDGETS)
@@ -171,7 +168,9 @@ def resolve(
         if name in given:
             raise InputError(f"{flag(name)} is both set and swept: drop one")
     general = {n: v for n, v in given.items() if n not in method_named(method).settings}
-    layers = _presets(method, preset, budget, general) if earlier is None else earlier
+    layers = (
+        _presets(method, preset, budget, general) if earlier is None else completed(method, earlier)
+    )
     values = {name: (layers | given).get(name, setting.default) for name, setting in table.items()}
     _check_stages(method, preset, values, table)
     stages = [preset.datasets.index(name) for name in dataset_names(preset, values)]
@@ -202,81 +201,9 @@ def resolve(
     )
 
 
-def resolve_over(earlier: Mapping[str, Any], **typed: Any) -> Config:
-    """`resolve`, where what is not typed comes from a stored request or from a file of flags."""
-    given, sweep, method = typed["given"], typed["sweep"], typed["method"]
-    if "flags" in earlier:
-        flags = dict(earlier["flags"])
-        names = {"benchmark": "benchmark", "budget": "budget", "data": "sources", "seeds": "seeds"}
-        request = {own: flags.pop(name) for name, own in names.items() if name in flags}
-        for name in {"sources", "seeds"} & request.keys():
-            request[name] = request[name] if isinstance(request[name], list) else [request[name]]
-        stored_sweep = {n.replace("-", "_"): v for n, v in flags.pop("sweep", {}).items()}
-        typed["given"] = {name: v for name, v in flags.items() if name not in sweep} | given
-    elif earlier:
-        request = {name: earlier[name] for name in ("benchmark", "budget", "seeds")}
-        request["sources"], stored_sweep = earlier.get("sources", []), earlier["sweep"]
-        request["parent"] = earlier.get("parent")
-    else:
-        return resolve(**typed)
-    if {"benchmark", "sources"} & typed.keys():
-        request = {name: v for name, v in request.items() if name not in ("benchmark", "sources")}
-    table = settings_of(method)
-    typed["sweep"] = sweep or {n: v for n, v in stored_sweep.items() if n in table.keys() - given}
-    if "settings" not in earlier:
-        return resolve(**request | typed)
-    kept = earlier["settings"]
-    if method != earlier["method"]:  # Its own settings come from its presets, unless shared.
-        fresh = resolve(**request | typed).settings
-        kept = fresh | kept | {n: fresh[n] for n in method_named(method).variant}
-    config = resolve(**request | typed, earlier=kept)
-    config = replace(config, fitted=[n for n in earlier.get("fitted", ()) if n not in given])
-    typed_code = {method, *(v for v in given.values() if isinstance(v, str))}
-    if untyped := [reference for reference in config.code if reference not in typed_code]:
-        raise InputError(f"that run uses the code {untyped[0]}: if you trust it, give its flag too")
-    return config
-
-
-def stored_config(request: Mapping[str, Any]) -> Config:
-    """That of a finished run. A setting that is newer than the run has its default."""
-    table = settings_of(request["method"], bool(request["sources"]))
-    values = {name: request["settings"].get(name, each.default) for name, each in table.items()}
-    return Config(**{**request, "settings": values})
-
-
-def check_trusted(where: object, method: str, settings: Values, allow_import: bool) -> None:
-    """Refuses what is stored if it names code that the user has not allowed to be imported."""
-    named = (method, *(str(settings.get(name, "")) for name in CODE))
-    if (code := list(filter(is_reference, named))) and not allow_import:
-        raise InputError(
-            f"{where} needs {', '.join(code)}: if you trust it, pass allow_import=True or "
-            "--allow-import"
-        )
-
-
-def request_after(request: Mapping[str, Any]) -> dict[str, Any]:
-    """What new data inherit of a finished run's request: all but how its own data were cut."""
-    table = settings_of(request["method"], own_data=True)
-    own = method_named(request["method"]).settings
-    values = {
-        name: value[-1] if isinstance(value, list) else value
-        for name, value in request["settings"].items()
-        if name in table and (name in own or name not in _CUTTING)
-    }
-    if values.get("order") != "given":
-        values.pop("order", None)
-    if "epochs" in request.get("fitted", ()):
-        values["epochs"] = None
-    return {**request, "settings": values | {"name_classes": True}, "fitted": [], "parent": None}
-
-
-def changed_settings(method: str, stored: Values, wanted: Values) -> list[str]:
-    """How stored settings differ. One that is newer than the store had its default there."""
-    return [
-        f"{flag(name)} was {old}, not {wanted[name]}"
-        for name, setting in settings_of(method, "scenario" in wanted).items()
-        if not setting.rule.rounding and (old := stored.get(name, setting.default)) != wanted[name]
-    ]
+def completed(method: str, stored: Values) -> Values:
+    """Stored settings, and those that are newer, at the values under which that run was made."""
+    return method_named(method).before | stored
 
 
 def dataset_names(preset: Benchmark, values: Values) -> list[str]:
@@ -294,7 +221,9 @@ def _presets(method: str, preset: Benchmark, budget: str, given: Values) -> Valu
     chosen = layers | last | given
     if chosen.get("encoder"):
         rates = {n: v for n, v in entry.suggested.items() if n in ENCODED}
-        layers |= ENCODED | rates | ENCODED_METHODS.get(method, {})
+        own = preset.defaults if "encoder" in preset.defaults else {}
+        layers |= {n: own.get(n, v) for n, v in ENCODED.items()} | rates
+        layers |= ENCODED_METHODS.get(method, {})
         last |= {"network": "mlp", "augment": False}
     if entry.family == "stream" and (chosen.get("order") == "given" or given.get("time_column")):
         layers |= ORDERED | ({} if entry.needs.optimizer else {"batch_size": _CLOSED_FORM_ORDERED})
@@ -347,7 +276,7 @@ def _check_data(method: str, preset: Benchmark, values: Values, given: Values) -
             "--time-column keeps rows in order, so it needs a stream with --order given"
         )
     if not values.get("encoder"):
-        for name in ("pooling", "max_tokens", "lora_rank", *["image_size"] * bool(preset.datasets)):
+        for name in (*_OF_ENCODERS, *["image_size"] * bool(preset.datasets)):
             if name in given:
                 raise InputError(f"{flag(name)} needs --encoder" + " or --data" * ("size" in name))
     elif values.get("augment") or values.get("network", "mlp") not in ("mlp", "linear"):

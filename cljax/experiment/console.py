@@ -20,6 +20,7 @@ _ACTIVITY = {"train": "training", "test": "testing"}
 _RARE = (
     "stages", "first_classes", "class_order", "image_size", "pooling", "max_tokens", "lora_rank",
     "lora_alpha", "inputs", "domain_folders", "header", "date_order", "test_share", "keep_tests",
+    "encoder_dtype",
 )  # fmt: skip
 """Settings that are shown only when they are set."""
 _NATS = "negative_log_likelihood"
@@ -86,7 +87,7 @@ class Console:
                 "neither: that part of the method is off"
             )
         if (
-            config.budget in config.preset.budgets.keys() - {"smoke"}
+            config.budget in config.preset.budgets.keys() - {"smoke", "long"}
             and devices[0].platform == "cpu"
         ):
             self.warn(

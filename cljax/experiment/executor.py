@@ -31,6 +31,7 @@ class Executor:
         should_stop: Asked after each piece of work. If so, the runs are saved and abandoned.
         starts: For each seed, the state that its runs go on from.
         meanwhile: Called when programs have begun to compile, to start work that can overlap.
+        at_end: Gets the name and the last state of each run that this call finishes.
     """
 
     def __init__(
@@ -43,8 +44,9 @@ class Executor:
         should_stop: Callable[[], bool] = lambda: False,
         starts: Mapping[int, State] | None = None,
         meanwhile: Callable[[], None] = lambda: None,
+        at_end: Callable[[str, State], None] | None = None,
     ) -> None:
-        self._starts, self._meanwhile = starts, meanwhile
+        self._starts, self._meanwhile, self._at_end = starts, meanwhile, at_end
         self.console, self.checkpoints, self.logs = console, checkpoints, logs
         self.checkpoint_seconds, self.should_stop = checkpoint_seconds, should_stop
         self.seconds = {"compile": 0.0, "train": 0.0, "evaluate": 0.0}
@@ -94,6 +96,9 @@ class Executor:
                 self.seconds["compile"] += layout.compile_seconds - before
                 self._drive(group, watch, names, may_diverge)
                 records.update(zip(names, group.records, strict=True))
+                if self._at_end:
+                    for name, state in zip(names, group.to_host(group.state), strict=True):
+                        self._at_end(name, state)
         self._on_checkpoints(Checkpoints.wait)
         return records
 

@@ -46,6 +46,9 @@ _SHARED = {
     ),
     "pooling": _setting(_POOLINGS, "auto", "Which of the encoder's tokens and layers to use."),
     "max_tokens": _setting(Natural, 0, "Where the encoder cuts a text; 0 is its own limit."),
+    "encoder_dtype": _setting(
+        one_of("float32", "bfloat16"), "float32", "What the encoder's products are rounded to."
+    ),
     "lora_rank": _setting(Natural, 0, "Tune the encoder with adapters of this rank; 0 freezes it."),
     "lora_alpha": _setting(Positive, 8.0, "Scales those adapters' effect."),
     "schedule": _setting(

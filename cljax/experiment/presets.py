@@ -28,7 +28,7 @@ class Benchmark:
     method_budgets: dict[tuple[str, str], Values] = field(default_factory=dict)
 
 
-BUDGETS = ("smoke", "cpu", "gpu", "paper")
+BUDGETS = ("smoke", "cpu", "long", "gpu", "paper")
 BUILT_IN = {"stream": "rotated-digits", "episodic": "three-domains"}
 SMOKE: dict[str, Values] = {
     "stream": {"examples": 1000, "epochs": 1, "anchor_steps": 5, "fisher_examples": 100},
@@ -103,30 +103,50 @@ _SPLIT: dict[str, Values] = {
 
 # With their own papers' values, these learn almost nothing in a short run.
 _SHORT_RUN: dict[str, Values] = {
-    "osaka": {"first_order": False, "threshold": 0.5},
+    "osaka": {"first_order": False, "buffer_size": 4},
     "osml": {"first_order": False},
     "bomvi": {"log_variance": -10.0},
+    "protonet": {"metric": "cosine", "scale": 4.0},
+}
+_AS_PUBLISHED: dict[str, Values] = {
+    "osaka": {"first_order": True, "buffer_size": 50},
+    "osml": {"first_order": True},
+    "bomvi": {"log_variance": -5.0, "nu": 1.0, "means": "one"},
+    "anil": {"inner_steps": 5, "test_steps": 10},
+    "reptile": {"inner_steps": [5, 8, 8, 8], "test_steps": 50},
+    "protonet": {"metric": "euclidean", "scale": 1.0},
 }
 
-_ZHANG = {
-    "width": 64,
-    "episodes": 5000 * 32,
-    "meta_batch": 32,
-    "queries": 15,
+_ZHANG_INNER_LOOP = {
     "weight_samples": 5,
     "test_samples": 5,
     "inner_steps": [1, 5, 3, 3],
     "test_steps": [3, 10, 5, 5],
+}
+_ZHANG = _ZHANG_INNER_LOOP | {
+    "width": 64,
+    "episodes": 5000 * 32,
+    "meta_batch": 32,
+    "queries": 15,
     "inner_rate": [0.1, 0.1, 0.1, 0.05],
     "learning_rate": [1e-3, 1e-3, 1e-4, 1e-4],
     "nu": [0.05, 0.005, 1.0, 1.0],
     "inner_kl_weight": 8e-5,
     "outer_support_weight": 1.0,
+    "model_inputs": False,
     "trial_episodes": 300 * 32,
+    "trial_margin": 0.03,
     "remat": True,
     "chunk_size": 1,
 }
 
+_LONG = {
+    "width": 64,
+    "augment": True,
+    "optimizer": "adamw",
+    "schedule": "cosine",
+    "episodes": 8000,
+}
 _ONE_GPU = {
     "network": "resnet12",
     "width": 64,
@@ -144,10 +164,23 @@ _FOUR_DOMAINS = Benchmark(
     summary="Zhang et al.'s: Omniglot, CIFAR-FS, miniImageNet and VGG Flowers",
     datasets=("omniglot", "cifar_fs", "mini_imagenet", "vgg_flowers"),
     # Chosen on validation classes: with the published values, a short run learns less.
-    defaults={"inner_kl_weight": 1e-5, "outer_support_weight": 0.0},
+    defaults={
+        "inner_kl_weight": 1e-5,
+        "outer_support_weight": 0.0,
+        "means": "two",
+        "test_input_scale": 0.001,
+    },
     methods=_SHORT_RUN,
-    budgets={"paper": _ZHANG, "gpu": _ONE_GPU},
+    budgets={"paper": _ZHANG, "long": _LONG, "gpu": _ONE_GPU},
+    method_budgets={(method, "paper"): values for method, values in _AS_PUBLISHED.items()},
 )
+_ON_DINOV2 = {
+    "encoder": "facebook/dinov2-small",
+    "image_size": 112,
+    "pooling": "class",
+    "width": 32,
+    "episodes": 4000,
+}
 _SPLIT_MNIST = Benchmark(
     family="stream",
     summary="5 pairs of digits, class-incremental",
@@ -292,7 +325,15 @@ BENCHMARKS = {
         _FOUR_DOMAINS,
         summary="the same four, switching and returning at random, unannounced",
         defaults=_FOUR_DOMAINS.defaults | {"switch_every": 100, "task_free": True, "online": True},
-        budgets={"gpu": _ONE_GPU},
+        budgets={"long": _LONG, "gpu": _ONE_GPU},
+        method_budgets={},
+    ),
+    "four-domains-features": replace(
+        _FOUR_DOMAINS,
+        summary="the same four in turn, from a pretrained DINOv2, with the paper's inner loop",
+        defaults=_FOUR_DOMAINS.defaults | _ZHANG_INNER_LOOP | _ON_DINOV2,
+        budgets={},
+        method_budgets={},
     ),
     "sinusoid": Benchmark(
         family="episodic",

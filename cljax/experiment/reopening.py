@@ -10,9 +10,10 @@ from typing import Any
 from cljax.checks import InputError
 from cljax.data import Domain
 from cljax.experiment import build_data, build_encoder, build_learner
-from cljax.experiment.config import Config, check_trusted, request_after, stored_config
+from cljax.experiment.config import Config
 from cljax.experiment.problem import Problem
 from cljax.experiment.store import checkpoints, folder, kept_tests
+from cljax.experiment.stored_settings import check_trusted, request_after, stored_config
 from cljax.types import State
 
 

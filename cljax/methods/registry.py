@@ -31,6 +31,8 @@ class Method:
             them shuffled together.
         variant: Settings that define it, and so outrank every preset. A flag still changes them.
         suggested: Settings that outrank a benchmark's defaults, but not its preset for the method.
+        before: For a run that was stored before a setting existed, the value under which it
+            behaves as it did, where that is not the default.
     """
 
     factory: str
@@ -39,6 +41,7 @@ class Method:
     needs: Needs = field(default_factory=Needs)
     variant: dict[str, Any] = field(default_factory=dict)
     suggested: dict[str, Any] = field(default_factory=dict)
+    before: dict[str, Any] = field(default_factory=dict)
 
     @property
     def family(self) -> str:
@@ -126,6 +129,13 @@ def _rule(annotation: str) -> Rule | None:
 _BOUNDARIES, _FEATURES = Needs(boundaries=True), Needs(features=True)
 _CLOSED_FORM = Needs(optimizer=False, one_pass=True)
 
+
+def _vcbml(summary: str, **variant: Any) -> Method:
+    factory = "episodic.vcbml.algorithm:vcbml"
+    before = {"objective": "separate", "model_inputs": False}
+    return Method(factory, summary, needs=_BOUNDARIES, variant=variant, before=before)
+
+
 METHODS = {
     "quantile": Method("stream.quantile:quantile", "quantile replay (Kim and Saad)"),
     "quantile-plus": Method(
@@ -174,33 +184,28 @@ METHODS = {
         "ranpac on a network that is tuned on the first stage",
         needs=Needs(boundaries=True, features=True),
     ),
-    "vcbml": Method(
-        "episodic.vcbml.algorithm:vcbml",
-        "a CRP mixture of meta-learners (Zhang et al.)",
-        needs=_BOUNDARIES,
-    ),
-    "vcbml-delta": Method(
-        "episodic.vcbml.algorithm:vcbml",
+    "vcbml": _vcbml("a CRP mixture of meta-learners (Zhang et al.)"),
+    "vcbml-delta": _vcbml(
         "VC-BML with every variance fixed at 1e-5",
-        needs=_BOUNDARIES,
-        variant={"learn_variance": False, "log_variance": math.log(1e-5)},
+        learn_variance=False,
+        log_variance=math.log(1e-5),
     ),
-    "vcbml-map": Method(
-        "episodic.vcbml.algorithm:vcbml",
+    "vcbml-map": _vcbml(
         "VC-BML with point estimates, and the prior as a penalty",
-        needs=_BOUNDARIES,
-        variant={"learn_variance": False, "weight_samples": 0, "test_samples": 0},
+        learn_variance=False,
+        weight_samples=0,
+        test_samples=0,
     ),
-    "vcbml-nor": Method(
-        "episodic.vcbml.algorithm:vcbml",
-        "VC-BML with the KL at full weight",
-        needs=_BOUNDARIES,
-        variant={"nu": 1.0},
-    ),
+    "vcbml-nor": _vcbml("VC-BML with the KL at full weight", nu=1.0),
     "routed": Method(
-        "episodic.routed.learner:routed",
+        "episodic.routed:routed",
         "cljax's own: a mixture routed by its inputs",
         needs=_FEATURES,
+    ),
+    "plda": Method(
+        "episodic.plda:plda",
+        "cljax's own: a CRP mixture of linear discriminants, with no gradient",
+        needs=Needs(optimizer=False),
     ),
     "maml": Method("episodic.maml:maml", "MAML, trained on through every stage"),
     "tfs": Method("episodic.tfs:tfs", "MAML, started afresh on each stage", needs=_BOUNDARIES),
@@ -215,15 +220,27 @@ METHODS = {
     "osml": Method(
         "episodic.osml:osml", "pathways through a growing set of blocks", needs=_BOUNDARIES
     ),
-    "osaka": Method("episodic.osaka:osaka", "fast weights, and slow ones that learn at shifts"),
-    "bomvi": Method(
-        "episodic.bomvi:bomvi", "one Gaussian, held near the last stage's", needs=_BOUNDARIES
+    "osaka": Method(
+        "episodic.osaka:osaka",
+        "fast weights, and slow ones that learn at shifts",
+        before={"buffer_size": 0, "compare": "slow", "modulate": "update"},
     ),
-    "anil": Method("episodic.anil:anil", "MAML that adapts the last layer alone", needs=_FEATURES),
+    "bomvi": Method(
+        "episodic.bomvi:bomvi",
+        "one Gaussian, held near the last stage's",
+        needs=_BOUNDARIES,
+        before={"means": "two"},
+    ),
+    "anil": Method(
+        "episodic.anil:anil",
+        "MAML that adapts the last layer alone",
+        needs=_FEATURES,
+        suggested={"inner_steps": 10, "test_steps": 20},
+    ),
     "reptile": Method(
         "episodic.reptile:reptile",
         "steps towards the adapted weights",
-        variant={"inner_steps": 3},
+        suggested={"inner_steps": 3, "test_steps": 20},
     ),
     "protonet": Method(
         "episodic.protonet:protonet", "the nearest class mean of the features", needs=_FEATURES

@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from cljax.checks import InputError
-from cljax.experiment.config import changed_settings
+from cljax.experiment.presets import Values
 from cljax.experiment.store import atomic
+from cljax.experiment.stored_settings import changed_settings, completed
+from cljax.methods.registry import method_named
 from cljax.reproduction.jobs import Job
 
 FORMAT = 1
@@ -23,7 +25,8 @@ def read(folder: Path, job: Job, budget: str) -> Entry:
     try:
         entry = json.loads(path.read_bytes())
         newer = entry["format"] > FORMAT
-        changes = [] if newer else changed_settings(job.method, entry["settings"], config.settings)
+        wanted = {} if newer else config.settings | own_settings(job, entry)
+        changes = [] if newer else changed_settings(job.method, entry["settings"], wanted)
         if not newer and not isinstance(entry["seeds"], dict):
             raise TypeError("it has no table of seeds")
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
@@ -33,6 +36,17 @@ def read(folder: Path, job: Job, budget: str) -> Entry:
     if changes:
         raise InputError(f"{path} holds another run ({'; '.join(changes)}): change --out")
     return entry
+
+
+def own_settings(job: Job, entry: Entry) -> Values:
+    """The method's own settings that an entry began with. They outrank a preset that is newer."""
+    stored, table = completed(job.method, entry["settings"]), method_named(job.method).settings
+    return {name: stored.get(name, setting.default) for name, setting in table.items()}
+
+
+def outdated(job: Job, entry: Entry, budget: str) -> list[str]:
+    """How the method's preset has changed since an entry began."""
+    return changed_settings(job.method, entry["settings"], job.config(budget).settings)
 
 
 def write(folder: Path, job: Job, entry: Entry) -> None:

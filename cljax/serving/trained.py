@@ -18,9 +18,10 @@ from cljax.data.unlabelled import Inputs
 from cljax.engine import api
 from cljax.experiment import build_data, build_learner, continuation, reopening
 from cljax.experiment.build_encoder import encode_of
-from cljax.experiment.config import Config, request_after, resolve
+from cljax.experiment.config import Config, resolve
 from cljax.experiment.problem import Problem
 from cljax.experiment.store import kept_tests
+from cljax.experiment.stored_settings import request_after
 from cljax.methods.closed_form.analytic import compact, is_closed_form
 from cljax.methods.registry import method_named
 from cljax.serving import answering

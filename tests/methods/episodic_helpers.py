@@ -1,5 +1,7 @@
 """Two small domains that need different starting points, and an inner loop in NumPy."""
 
+import functools
+
 import numpy as np
 import optax
 
@@ -26,8 +28,13 @@ A, B = clusters("a", [0, 1]), clusters("b", [2, 3])
 SIZES = {"ways": 3, "shots": 4, "queries": 6, "test_queries": 6, "test_episodes": 40}
 
 
+@functools.cache  # Each seed then reuses the programs.
+def learner_of(factory, **options):
+    return factory(cljax.networks.mlp(3, width=24), optax.adam(1e-2), **options)
+
+
 def continual(factory, domains, seed=0, **options):
-    learner = factory(cljax.networks.mlp(3, width=24), optax.adam(1e-2), **options)
+    learner = learner_of(factory, **options)
     return cljax.run(
         learner, data.episode_stream(domains, episodes=2400, seed=seed, **SIZES), seed=seed
     )

@@ -7,16 +7,20 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+import scipy.optimize
 import scipy.special
+import scipy.stats
 
 import cljax
-from cljax import data, trees
+from cljax import crp, data, gaussian, trees
+from cljax.adaptation import adapt_variational
 from cljax.engine import programs
 from cljax.engine.devices import Layout
 from cljax.engine.evaluation import Judge
 from cljax.engine.loop import Group
 from cljax.experiment import build_data, build_learner
 from cljax.experiment import config as configs
+from cljax.methods.episodic import input_model
 from cljax.methods.registry import METHODS
 from tests.helpers import KEY, LINEAR, SMALL, episodes, losses_of, numerical_gradient, stacked
 from tests.methods.episodic_helpers import SIZES, A, B, adapted, continual
@@ -47,6 +51,9 @@ def two_open(learner):
     means = state.params.mean + 0.2 * jax.random.normal(KEY, state.params.mean.shape)
     counts = jnp.array([3.0, 1.0, 0.0])
     kept = replace(state.extras, is_open=counts > 0, recent=counts, counts=counts)
+    if kept.inputs is not None:  # Both have seen the same inputs, which then favour neither.
+        seen = input_model.described(episodes(5, 20).support)
+        kept = replace(kept, inputs=jax.vmap(lambda p: input_model.observe(p, *seen))(kept.inputs))
     return replace(state, params=replace(state.params, mean=means), extras=kept)
 
 
@@ -58,12 +65,14 @@ LOG_PI = np.array(
 )
 
 
-@pytest.mark.parametrize("vectorize", ["never", "always"])
-def test_a_vcbml_step_and_prediction_match_numpy_as_the_variance_vanishes(vectorize):
+@pytest.mark.parametrize(
+    ("vectorize", "objective"), [("never", "elbo"), ("always", "elbo"), ("never", "separate")]
+)
+def test_a_vcbml_step_and_prediction_match_numpy_as_the_variance_vanishes(vectorize, objective):
     options = {"nu": 0.5, "kl_divisor": 10.0, "likelihood_scale": 0.25, "support_scale": 2.0}
     options |= {"components": 3, "weight_samples": 2, "vectorize": vectorize, "least_share": 0.0}
     options |= {"stick_scale": 0.5, "test_samples": 2 if vectorize == "always" else 0}
-    learner = cljax.vcbml(LINEAR, optax.sgd(1.0), **SHARP, **options)
+    learner = cljax.vcbml(LINEAR, optax.sgd(1.0), objective=objective, **SHARP, **options)
     state = two_open(learner)
     moved, info = jax.jit(learner.step)(KEY, state, EPISODES)
     means = np.float64(state.params.mean[:2])
@@ -73,7 +82,8 @@ def test_a_vcbml_step_and_prediction_match_numpy_as_the_variance_vanishes(vector
     np.testing.assert_allclose(info["responsibilities"], [*eta.mean(1), 0], rtol=1e-4)
     for k, w in enumerate(means):
         fit = numerical_gradient(lambda w, k=k: eta[k] @ episode_losses(w).sum(1) / 3, w)
-        pull = eta[k].mean() * 0.05 * (w - state.extras.prior.mean[k])
+        paid = 1 if objective == "elbo" else eta[k].mean()
+        pull = paid * 0.05 * (w - state.extras.prior.mean[k])
         np.testing.assert_allclose(w - moved.params.mean[k], fit + pull, atol=2e-5)
     chex.assert_trees_all_equal(trees.take(moved.params, 2), trees.take(state.params, 2))
 
@@ -83,6 +93,71 @@ def test_a_vcbml_step_and_prediction_match_numpy_as_the_variance_vanishes(vector
     weights = scipy.special.softmax(0.5 * LOG_PI - 2 * np.mean(path, axis=1))
     each = scipy.special.softmax(np.float64(QUERIES) @ tuned, axis=2)
     np.testing.assert_allclose(found.probabilities(), np.tensordot(weights, each, 1), atol=1e-5)
+
+
+def test_a_vcbml_step_is_gradient_ascent_on_equation_12():
+    scales = {"likelihood_scale": 0.4, "kl_phi_scale": 0.02}
+    options = {"nu": 0.3, "kl_theta_scale": 0.1, "kl_divisor": 50.0, "inner_kl_weight": 0.01}
+    options |= {"components": 3, "weight_samples": 0, "log_variance": -2.0, "least_share": 0.0}
+    options |= {"inner_steps": 2, "outer_support_weight": 0.0, "model_inputs": False}
+    learner = cljax.vcbml(LINEAR, optax.sgd(1.0), **scales, **options)
+    state = two_open(learner)
+    moved, info = jax.jit(learner.step)(KEY, state, EPISODES)
+    start = cljax.parts.mixture_of(state)
+    sticks = {"gamma": crp.stick_posterior(start.counts, 1.0), "concentration": 1.0}
+
+    def loss(key, q, batch):
+        return cljax.losses.cross_entropy(batch.x @ q.mean, batch.y).mean()
+
+    def bound(posterior, logits, episode):
+        def adapt(q):
+            inner = {"rate": 0.1, "kl_weight": 0.01, "steps": 2}
+            return adapt_variational(KEY, loss, q, episode.support, **inner)[0]
+
+        phi, eta = jax.vmap(adapt)(posterior), jnp.append(jax.nn.softmax(logits), 0)
+        fits = -6 * jax.vmap(lambda q: loss(KEY, q, episode.query))(phi)
+        terms = crp.elbo(replace(start, posterior=posterior), phi, fits, eta, **sticks)
+        shared = jax.vmap(gaussian.kl)(posterior, start.prior)[:2].sum()
+        return terms.total(0.1 * 0.3, **scales) / (0.4 * 6) - 0.3 / 50 * shared
+
+    @jax.jit
+    @functools.partial(jax.value_and_grad, argnums=(0, 1))
+    def mean_bound(posterior, logits):
+        return jax.vmap(bound, (None, 0, 0))(posterior, logits, EPISODES).mean()
+
+    def to_minimise(flat):
+        value, (_, slope) = mean_bound(state.params, jnp.float32(flat).reshape(3, 2))
+        return -float(value), -np.float64(slope).ravel()
+
+    best = scipy.optimize.minimize(to_minimise, np.zeros(6), jac=True, tol=1e-7).x.reshape(3, 2)
+    value, (gradient, _) = mean_bound(state.params, jnp.float32(best))
+    eta = scipy.special.softmax(best, axis=1).mean(0)
+    assert eta.min() > 0.05 and float(info["loss"]) == pytest.approx(-float(value), rel=1e-5)
+    np.testing.assert_allclose(info["responsibilities"][:2], eta, atol=2e-3)
+    chex.assert_trees_all_close(optax.tree.sub(moved.params, state.params), gradient, atol=1e-3)
+
+
+def test_the_inputs_likelihood_enters_the_responsibilities_and_the_weights_at_its_scales():
+    def found(scale):
+        scales = {"input_scale": scale, "test_input_scale": 2 * scale, "least_share": 0.0}
+        learner = cljax.vcbml(LINEAR, optax.sgd(1.0), components=3, **scales)
+        state = two_open(learner)
+        inputs = replace(state.extras.inputs, mean=state.extras.inputs.mean.at[1].add(0.5))
+        state = replace(state, extras=replace(state.extras, inputs=inputs))
+        eta = learner.step(KEY, state, trees.take(EPISODES, slice(1)))[1]["responsibilities"]
+        weights = learner.predict(KEY, state, QUERIES, support=SUPPORT).weights
+        return jnp.log(jnp.array([eta[0] / eta[1], weights[0] / weights[1]])), inputs
+
+    (without, inputs), (within, _) = map(jax.jit(found), (0.0, 0.5))
+    votes, fits = 1 / (np.bincount(SUPPORT.y)[SUPPORT.y] + 1), []
+    for own in jax.device_get([trees.take(inputs, k) for k in (0, 1)]):
+        shape = own.scatter * (1 + 1 / own.count) / (own.freedom + 1)
+        fits.append(
+            votes @ scipy.stats.multivariate_t(own.mean, shape, own.freedom + 1).logpdf(SUPPORT.x)
+        )
+    np.testing.assert_allclose(
+        within - without, np.array([0.5, 1]) * (fits[0] - fits[1]), rtol=5e-3
+    )
 
 
 def test_scatter_is_the_within_class_share_of_variance_and_moves_the_weights():
@@ -126,16 +201,37 @@ def test_queries_affect_each_other_only_when_transductive(factory, transductive)
     assert np.allclose(predict(QUERIES[:1]), together[:1], atol=1e-5) != transductive
 
 
+def returns_to_its_own(result):
+    """After A, B, A: B opened a component, A took its own again, and was not forgotten."""
+    opened = [(stage["component"], stage["components"]) for stage in result.stages]
+    forgetting = result.accuracy[1, 0] - result.accuracy[2, 0]
+    shares = result.stages[2]["responsibilities"]
+    return opened == [(0, 1), (1, 2), (0, 2)] and shares[0] > 0.9 and forgetting < 0.03
+
+
 def test_a_new_domain_opens_a_component_and_a_returning_one_reuses_its_own():
-    # A trial gains over 1 nat a query on a new domain and under 0.1 on an old one. The default
-    # margin is so near the second that rounding can decide.
-    result = continual(cljax.vcbml, [A, B, A], components=3, trial_margin=0.2)
-    assert [stage["component"] for stage in result.stages] == [0, 1, 0]
-    assert [stage["components"] for stage in result.stages] == [1, 2, 2]
-    assert result.stages[2]["responsibilities"][0] > 0.6
+    assert returns_to_its_own(continual(cljax.vcbml, [A, B, A]))
     forgetful = continual(cljax.maml, [A, B]).accuracy
-    assert result.accuracy[1, 0] - result.accuracy[2, 0] < 0.06
     assert forgetful[1, 0] - forgetful[2, 0] > 0.25
+
+
+@pytest.mark.slow
+def test_that_holds_in_19_of_20_seeds():
+    results = [continual(cljax.vcbml, [A, B, A], seed) for seed in range(20)]
+    assert sum(map(returns_to_its_own, results)) >= 19
+
+
+@pytest.mark.slow
+def test_a_domain_that_differs_in_its_labels_alone_opens_a_component():
+    def world(name, informative):
+        """Every input is standard normal. Only the coordinates that define a class differ."""
+        rng, y = np.random.default_rng(informative), np.arange(2000).repeat(10)
+        x = rng.normal(size=(len(y), 4))
+        x[:, informative] = 0.99 * rng.normal(size=(2000, 2))[y] + 0.14 * x[:, informative]
+        return data.dataset(x, y, np.where(y < 1900, "train", "test"), name=name)
+
+    result = continual(cljax.vcbml, [world("a", [0, 1]), world("b", [2, 3])])
+    assert result.stages[1]["components"] == 2
 
 
 def test_a_full_mixture_says_so_and_carries_on():
@@ -222,6 +318,23 @@ def test_the_ablations_keep_their_variances_and_only_map_draws_no_weights(name, 
     assert (first.params.mean != state.params.mean).all() and (
         one["loss"] != other["loss"]
     ) == random
+
+
+@pytest.mark.parametrize(
+    ("method", "published"),
+    [
+        ("osaka", {"first_order": True, "threshold": 2.5, "modulation": 0.25, "compare": "fast"}),
+        ("osml", {"first_order": True}),
+        ("bomvi", {"log_variance": -5, "nu": 1, "means": "one", "outer_support_weight": 1}),
+        ("protonet", {"metric": "euclidean", "scale": 1}),
+        ("anil", {"inner_steps": 5, "test_steps": 10}),
+        ("reptile", {"inner_steps": [5, 8, 8, 8], "test_steps": 50}),
+    ],
+)
+def test_the_paper_budget_gives_a_baseline_its_own_published_settings(method, published):
+    paper, cpu = (configs.resolve(method, "four-domains", budget=b) for b in ("paper", "cpu"))
+    assert paper.settings | published == paper.settings
+    assert cpu.settings | published != cpu.settings
 
 
 def test_variants_outrank_the_paper_budget_whose_settings_follow_their_data_sets():

@@ -105,6 +105,16 @@ def test_protonet_is_a_softmax_of_distances_to_class_means_and_ignores_absent_cl
     np.testing.assert_allclose(found.probabilities(), expected, atol=1e-5)
 
 
+def test_protonets_cosines_are_taken_about_the_support_sets_mean():
+    learner = cljax.protonet(LINEAR, SGD, scale=3.0, metric="cosine")
+    support = replace(EACH[0].support, y=jnp.array([0, 0, 1, 1, 2, 2]))
+    found = learner.predict(KEY, learner.init(KEY, EPISODES), EACH[0].query.x, support=support)
+    x, known = (np.float64(b.x) - np.float64(support.x).mean(0) for b in (EACH[0].query, support))
+    means = (known / np.linalg.norm(known, axis=1, keepdims=True)).reshape(3, 2, 4).mean(1)
+    expected = scipy.special.softmax(-3 * scipy.spatial.distance.cdist(x, means, "cosine"), axis=1)
+    np.testing.assert_allclose(found.probabilities(), expected, atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("factory", "model", "message"),
     [
@@ -118,13 +128,13 @@ def test_a_model_that_a_method_cannot_use_is_refused(factory, model, message):
         stepped(factory(model, SGD))
 
 
-@pytest.mark.parametrize("weight", [1.0, 0.3])
-def test_bomvi_matches_numpy_as_the_variance_vanishes(weight):
+@pytest.mark.parametrize(("weight", "means"), [(1.0, "one"), (0.3, "one"), (0.3, "two")])
+def test_bomvi_matches_numpy_as_the_variance_vanishes(weight, means):
     options = {"log_variance": -40.0, "weight_samples": 2, "outer_support_weight": weight}
-    state, moved, _ = stepped(cljax.bomvi(LINEAR, SGD, **options))
+    state, moved, _ = stepped(cljax.bomvi(LINEAR, SGD, means=means, **options))
     w = state.params.mean
     unadapted = numerical_gradient(lambda w: np.mean([losses_of(w, e.support) for e in EACH]), w)
-    expected = maml_gradient(w) + weight * unadapted
+    expected = (maml_gradient(w) + weight * unadapted) / (1 + weight if means == "one" else 1)
     np.testing.assert_allclose(w - moved.params.mean, expected, atol=1e-5)
 
 
@@ -143,7 +153,7 @@ def test_bomvis_kl_holds_the_last_stages_solution():
 
 def test_osaka_detects_a_shift_and_only_then_moves_its_slow_weights():
     options = {"threshold": 1.0, "pretraining": 0, "inner_rate": 0.1, "first_order": False}
-    learner = cljax.osaka(LINEAR, SGD, **options)
+    learner = cljax.osaka(LINEAR, SGD, compare="slow", **options)
     start = state = learner.init(KEY, EPISODES)
     step, losses = jax.jit(learner.step), []
     for _ in range(9):
@@ -163,6 +173,34 @@ def test_osaka_detects_a_shift_and_only_then_moves_its_slow_weights():
     gradient = 0.9 * maml_gradient(start.params) + 0.1 * maml_gradient(start.params, others)
     weight = 1 - np.exp(-0.25 * np.mean([*losses, info["loss"]]))
     np.testing.assert_allclose(start.params - state.params, weight * gradient, atol=1e-5)
+
+
+def test_osaka_also_learns_when_its_buffer_fills_and_scales_the_loss_not_the_update():
+    def walk(optimizer, **options):
+        options |= {"buffer_size": 6, "pretraining": 0, "first_order": False}
+        learner = cljax.osaka(LINEAR, optimizer, **options)
+        start, once, info = stepped(learner)
+        assert (once.params == start.params).all() and info["shifts"] == 0
+        twice, _ = jax.jit(learner.step)(KEY, once, EPISODES)
+        return start.params, start.params - twice.params, 1 - np.exp(-0.25 * info["loss"])
+
+    start, move, weight = walk(SGD)
+    np.testing.assert_allclose(move, weight * maml_gradient(start), atol=1e-5)
+    # Adam's first step has the size of its rate, whatever the gradient's.
+    np.testing.assert_allclose(abs(walk(optax.adam(0.1))[1]), 0.1, rtol=1e-3)
+    np.testing.assert_allclose(
+        abs(walk(optax.adam(0.1), modulate="update")[1]), 0.1 * weight, rtol=1e-3
+    )
+
+
+@pytest.mark.parametrize("margin", [-0.01, 0.01])
+def test_osaka_tests_for_a_shift_by_what_adapting_gains_the_fast_weights(margin):
+    fast, support = -np.eye(4, 3), EACH[0].support
+    gain = losses_of(fast, support).mean() - losses_of(adapted(fast, support, 1), support).mean()
+    learner = cljax.osaka(LINEAR, SGD, threshold=float(gain + margin))
+    state = learner.init(KEY, EPISODES)
+    state = replace(state, extras=replace(state.extras, fast=jnp.float32(fast)))
+    assert jax.jit(learner.step)(KEY, state, stacked(EACH[0]))[1]["shifts"] == (margin < 0)
 
 
 def test_dpmm_spawns_for_a_new_domain_with_no_boundary_and_freezes_the_old_component():

@@ -5,7 +5,7 @@ import pytest
 import scipy.fft
 import scipy.stats
 
-from cljax.methods.episodic.routed import input_model
+from cljax.methods.episodic import input_model
 
 
 def nothing(size):

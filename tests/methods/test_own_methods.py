@@ -12,7 +12,7 @@ import scipy.special
 
 import cljax
 from cljax import data, risk, trees
-from cljax.methods.episodic.routed import prototypes
+from cljax.methods.episodic import prototypes
 from tests.helpers import KEY, LINEAR, SMALL, batch, episodes, losses_of, numerical_gradient
 
 

@@ -15,8 +15,9 @@ import filelock
 
 from cljax import plugins
 from cljax.checks import InputError
-from cljax.experiment.config import Config, Options, changed_settings, flag
+from cljax.experiment.config import Config, Options, flag
 from cljax.experiment.store import atomic
+from cljax.experiment.stored_settings import changed_settings
 
 if TYPE_CHECKING:
     from cljax.data import Dataset

@@ -17,8 +17,8 @@ def anil(
     optimizer: parts.Optimizer,
     *,
     inner_rate: Positive = 0.1,
-    inner_steps: Steps = 1,
-    test_steps: Steps = 3,
+    inner_steps: Steps = 10,
+    test_steps: Steps = 20,
     first_order: bool = False,
     transductive: bool = True,
     chunk_size: ChunkSize = 0,
@@ -32,7 +32,8 @@ def anil(
         L = mean over episodes of the queries' loss under the adapted h
 
     The features are computed once an episode, so that layer must be dense: a "kernel", and
-    perhaps a "bias", at `model.head`. The arguments are `maml`'s.
+    perhaps a "bias", at `model.head`. Its steps cost little, and a last layer that starts at zero
+    needs many, so it takes more by default than `maml`, whose arguments it has.
 
     Examples:
         >>> import cljax, jax, optax

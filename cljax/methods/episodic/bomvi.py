@@ -1,8 +1,10 @@
 """Bayesian online meta-learning with variational inference."""
 
 from dataclasses import replace
+from typing import Literal
 
 import jax
+import jax.numpy as jnp
 import optax
 
 from cljax import gaussian, parts, trees
@@ -33,6 +35,7 @@ def bomvi(
     nu: Weight = 0.01,
     kl_divisor: Positive = 16_000.0,
     outer_support_weight: Weight = 1.0,
+    means: Literal["one", "two"] = "one",
     log_variance: Real = -5.0,
     prior_log_variance: Real = 0.0,
     inner_rate: Positive = 0.1,
@@ -49,7 +52,7 @@ def bomvi(
     The inner loop adapts the mean of q. With q' the Gaussian that has the adapted mean and q's
     variance::
 
-        L = E_q' loss(queries) + outer_support_weight * E_q loss(support)
+        L = one mean of E_q' loss(each query) and E_q loss(each support example)
             + nu / kl_divisor * KL(q || the last stage's q)
 
     It predicts with the adapted mean. As `vcbml` does, and unlike the authors' code, it samples
@@ -60,6 +63,7 @@ def bomvi(
         nu: The weight of KL(posterior || the last stage's), over kl_divisor.
         kl_divisor: What that KL is divided by.
         outer_support_weight: The weight of the support loss under the unadapted Gaussian.
+        means: Take one mean over support set and queries, as the authors' code does, or add two.
         log_variance: The log-variance that the Gaussian starts with.
         prior_log_variance: The log-variance of the first stage's prior.
 
@@ -92,7 +96,13 @@ def bomvi(
             moved = optax.tree.add(adapted, optax.tree.sub(drawn, q.mean))
             support = network.support_loss(keys[1], drawn, model_state, episode.support)
             _, query = network.episode_losses(keys[2], moved, model_state, episode)
-            return outer_support_weight * support + query
+            if means == "two":
+                return outer_support_weight * support + query
+            known, asked = (
+                outer_support_weight * episode.support.mask.sum(),
+                episode.query.mask.sum(),
+            )
+            return (known * support + asked * query) / jnp.maximum(known + asked, 1)
 
         keys = jax.random.split(outer_key, (weight_samples, 3))
         return trees.map_over(one, keys, vectorize=not trees.prefers_loops(), unroll=True).mean()

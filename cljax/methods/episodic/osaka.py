@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -38,6 +39,9 @@ def osaka(
     threshold: Real = 2.5,
     modulation: Positive = 0.25,
     pretraining: Natural = 50,
+    buffer_size: Natural = 50,
+    compare: Literal["fast", "slow"] = "fast",
+    modulate: Literal["loss", "update"] = "loss",
     inner_rate: Positive = 0.1,
     inner_steps: Steps = 1,
     test_steps: Steps = 3,
@@ -51,10 +55,10 @@ def osaka(
 
     The fast weights meet the support sets one by one. There is a shift, and they restart, if::
 
-        loss(fast weights) - loss(freshly adapted slow weights) > threshold
+        loss(fast weights) - loss(fast weights after adapting) > threshold
 
-    The slow weights then take one MAML step on all that was buffered since their last, scaled by
-    1 - exp(-modulation * its loss).
+    At a shift, or when the buffer is full, the slow weights take one MAML step on all that was
+    buffered since their last. Its loss L is multiplied by 1 - exp(-modulation * L).
 
     Unlike in the paper, that step waits for the end of the meta-batch, and uses the episodes' own
     queries. A test episode is a new problem, so it adapts from the slow weights. The other
@@ -64,6 +68,10 @@ def osaka(
         threshold: The excess loss that marks a shift, gamma.
         modulation: A slow step is scaled by 1 - exp(-modulation * loss); the paper's lambda.
         pretraining: The first steps, which are plain MAML, as the paper's pre-training is.
+        buffer_size: The episodes that fill the buffer; with 0, it never fills.
+        compare: Which weights adapt for the test of a shift: the fast ones, as in the authors'
+            code, or the slow ones, as in their paper.
+        modulate: Scale the loss, as in the authors' code, or the optimiser's update.
 
     Examples:
         >>> import cljax, jax, optax
@@ -89,7 +97,8 @@ def osaka(
         key, support, real = item
         fresh, _ = inner.adapt(key, state.params, state.model_state, support)
         kept_on, path = inner.adapt(key, fast, state.model_state, support)
-        excess = path[0] - network.support_loss(key, fresh, state.model_state, support)
+        rival = kept_on if compare == "fast" else fresh
+        excess = path[0] - network.support_loss(key, rival, state.model_state, support)
         shift = real & (excess > threshold)
         return trees.where(shift, fresh, trees.where(real, kept_on, fast)), shift
 
@@ -110,9 +119,13 @@ def osaka(
         mean_loss, gradient = optax.tree.scale(1 / kept.buffered, (kept.loss, kept.gradient))
         early = kept.steps <= pretraining
         share = jnp.where(early, 1, -jnp.expm1(-modulation * mean_loss))
-        slow, opt_state = parts.update(optimizer, state.params, state.opt_state, gradient, share)
+        move = (
+            (optax.tree.scale(share, gradient), None) if modulate == "loss" else (gradient, share)
+        )
+        slow, opt_state = parts.update(optimizer, state.params, state.opt_state, *move)
+        full = (buffer_size > 0) & (kept.buffered * len(real) >= buffer_size)
         learnt = replace(state, params=slow, opt_state=opt_state, extras=_emptied(fast, kept.steps))
-        state = trees.where(early | shifts.any(), learnt, replace(state, extras=kept))
+        state = trees.where(early | full | shifts.any(), learnt, replace(state, extras=kept))
         return state, {"loss": value, "shifts": shifts.sum()}
 
     return Learner(init=init, step=step, predict=inner.predict)

@@ -1,11 +1,15 @@
 """Prototypical networks."""
 
+from dataclasses import replace
+from typing import Literal
+
 import jax
 import jax.numpy as jnp
 
 from cljax import parts
 from cljax.checks import ChunkSize, Positive, checked
 from cljax.losses import FLOOR, cross_entropy
+from cljax.methods.episodic import prototypes
 from cljax.types import Array, Batch, Key, Learner, Model, State, Tree
 
 
@@ -15,6 +19,7 @@ def protonet(
     optimizer: parts.Optimizer,
     *,
     scale: Positive = 0.1,
+    metric: Literal["euclidean", "cosine"] = "euclidean",
     transductive: bool = True,
     chunk_size: ChunkSize = 0,
     ways: int | None = None,
@@ -29,7 +34,8 @@ def protonet(
     paper's scale is 1. The other arguments are `maml`'s.
 
     Args:
-        scale: What squared distances are multiplied by. The paper has 1.
+        scale: What squared distances or cosines are multiplied by. The paper has 1.
+        metric: The paper's distance, or `routed`'s cosine about the support set's mean.
         ways: The number of classes, which is by default the width of the model's last layer.
             The state does not depend on it, so a trained state can predict for any number.
 
@@ -50,10 +56,12 @@ def protonet(
     def classify(key: Key, state: State, support: Batch, features: Tree, training: bool) -> Array:
         known, asked = features
         classes = ways or parts.zero_outputs(model, state, support.x).shape[1]
+        if metric == "cosine":
+            return prototypes.logits(replace(support, x=known), asked, classes, scale)
         members = jax.nn.one_hot(support.y, classes) * support.mask[:, None]
         counts = members.sum(0)
-        prototypes = members.T @ known / jnp.maximum(counts, 1)[:, None]
-        distances = jnp.square(asked[:, None] - prototypes[None]).sum(2)
+        means = members.T @ known / jnp.maximum(counts, 1)[:, None]
+        distances = jnp.square(asked[:, None] - means[None]).sum(2)
         return jnp.where(counts[None] > 0, -scale * distances, FLOOR)
 
     body = parts.Network(parts.body_of(model, "protonet"), cross_entropy, transductive)

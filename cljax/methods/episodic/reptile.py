@@ -15,7 +15,7 @@ def reptile(
     *,
     inner_rate: Positive = 0.1,
     inner_steps: Steps = 3,
-    test_steps: Steps = 3,
+    test_steps: Steps = 20,
     transductive: bool = True,
     chunk_size: ChunkSize = 0,
     loss: Loss = cross_entropy,
@@ -28,7 +28,8 @@ def reptile(
 
     So `optax.sgd` is the paper's rule. Each inner step is plain gradient descent on the whole
     episode, support set and queries together, where the paper has Adam on mini-batches. With one
-    step it is joint training, which learns nothing from random labels. The arguments are `maml`'s.
+    step it is joint training, which learns nothing from random labels. Nothing trains it to adapt
+    in a few steps, so by default a test takes more than `maml`, whose arguments it has.
 
     Examples:
         >>> import cljax, jax, optax

@@ -24,6 +24,7 @@ from cljax.checks import (
 )
 from cljax.gaussian import Gaussian
 from cljax.losses import cross_entropy
+from cljax.methods.episodic import input_model
 from cljax.methods.episodic.vcbml.trial import hold_trial
 from cljax.methods.episodic.vcbml.variational import Inner, Packing, Variational
 from cljax.types import (
@@ -51,6 +52,7 @@ class Beliefs:
         recent: The responsibilities summed since the stage began [K]. Training's sticks come
             from these, since the counts of earlier stages would starve a new component.
         steps: The steps taken in this stage [].
+        inputs: Each component's model of its inputs [K, ...], if it has one.
     """
 
     prior: Gaussian
@@ -58,6 +60,7 @@ class Beliefs:
     is_open: Array
     recent: Array
     steps: Array
+    inputs: input_model.Posterior | None = None
 
 
 @checked
@@ -82,16 +85,20 @@ def vcbml(
     prior_period: Natural = 0,
     count_decay: Fraction = 1.0,
     least_share: Fraction = 0.01,
+    objective: Literal["elbo", "separate"] = "elbo",
     likelihood_scale: Weight = 0.5,
     kl_phi_scale: Weight = 8e-5,
     kl_theta_scale: Weight = 0.0,
+    model_inputs: bool = True,
+    input_scale: Weight = 1.0,
+    test_input_scale: Weight = 1.0,
     support_scale: Weight = 1.0,
     scatter_scale: Weight = 1.0,
     stick_scale: Weight = 0.0,
     mixing: Literal["soft", "most-probable"] = "soft",
     trial_episodes: Count = 192,
     trial_caution: Weight = 2.0,
-    trial_margin: Weight = 0.03,
+    trial_margin: Weight = 0.25,
     first_order: bool = False,
     transductive: bool = True,
     remat: Speed = False,
@@ -101,20 +108,25 @@ def vcbml(
 ) -> Learner:
     """VC-BML: a Chinese-restaurant-process mixture of Gaussians over MAML's starting point.
 
-    Component k is a Gaussian q_k over the weights, with a prior p_k. For each episode::
+    Component k is a Gaussian q_k over the weights, with a prior p_k. For an episode with inputs x
+    and N queries, a step ascends the paper's bound (eq. 12), with a scale on each term::
 
         phi_k = a few steps from q_k on E[support loss] + inner_kl_weight * KL(phi_k || q_k)
-        eta = softmax_k(E[log pi_k] + E[log p(episode | phi_k)] - KL(phi_k || q_k)
-                        - nu KL(q_k || p_k))
-        L_k = E[support loss + query loss under phi_k] + nu / kl_divisor * KL(q_k || p_k)
+        L_k = E[query loss + outer_support_weight * support loss, under phi_k]
+        c = likelihood_scale * N
+        bound = sum_k eta_k (input_scale * log p(x | k) - c * L_k
+                             - kl_phi_scale * KL(phi_k || q_k)
+                             - kl_theta_scale * nu * KL(q_k || p_k))
+                - c * nu / kl_divisor * sum_k KL(q_k || p_k)
+                - KL(eta || pi) - KL(sticks || their prior)
 
-    The responsibilities eta are the optimum of the paper's eq. 12, but each term has a scale that
-    is a setting. A component descends L_k, and eta scales its update. At a stage's start, a short
-    trial decides whether a new component opens. At its end, each q_k becomes p_k (eq. 14).
+    The responsibilities eta are its optimum, and each q_k follows its gradient. The step's "loss"
+    is minus the bound, without log p(x | k), over c. At a stage's start, a short trial decides
+    whether a new component opens. At its end, each q_k becomes p_k (eq. 14).
 
-    Unlike the authors' code, this weights test predictions by the support set alone, infers the
-    sticks behind pi from the responsibilities, opens components as they are needed, and samples
-    weights and not activations.
+    The paper has no log p(x | k): `model_inputs=False` leaves it out. Unlike the authors' code,
+    this weights test predictions by the support set alone, infers the sticks behind pi from the
+    responsibilities, opens components as they are needed, and samples weights, not activations.
 
     Args:
         components: The most components that may open, K.
@@ -135,10 +147,15 @@ def vcbml(
         prior_period: Make the posterior the prior every so many steps; 0 means at stage ends only.
         count_decay: What each step multiplies the counts behind training's sticks by.
         least_share: A component learns nothing from an episode for which its eta is lower.
-        likelihood_scale: The scale of the episode's summed log-likelihood in log eta.
-        kl_phi_scale: The scale of KL(adapted || component) in log eta.
-        kl_theta_scale: The scale of nu KL(component || prior) in log eta. Summed over every
-            weight, this KL hands each episode to whichever component has moved least.
+        objective: With "separate", as in the authors' code, eta has a formula of its own, which
+            counts the support set in full, and q_k descends L_k and its KL to the prior alone.
+        likelihood_scale: The scale of the episode's summed log-likelihood in the bound.
+        kl_phi_scale: The scale of KL(adapted || component) in the bound.
+        kl_theta_scale: The scale of nu KL(component || prior) that each episode pays for its
+            component. Summed over every weight, this favours whichever has moved least.
+        model_inputs: Give each component a Gaussian over a few statistics of its support inputs.
+        input_scale: The scale of that Gaussian's log-likelihood in the bound and the trial.
+        test_input_scale: Its weight when mixing predictions.
         support_scale: The weight of the mean support loss when mixing predictions.
         scatter_scale: The weight, when mixing predictions, of the log share of the support
             features' variance that lies within classes.
@@ -194,9 +211,13 @@ class _Vcbml(parts.Algorithm):
             gaussian.around(params, v) for v in (self.log_variance, self.prior_log_variance)
         )
         mix = crp.mixture(start, prior, capacity=self.components)
-        return self.restarted(mix, model_state, jnp.zeros(self.components))
+        inputs = None
+        if self.model_inputs:
+            statistics, _ = input_model.described(trees.take(episodes.support, 0))
+            inputs = input_model.blank(statistics.shape[1], self.components)
+        return self.restarted(mix, model_state, jnp.zeros(self.components), inputs)
 
-    def restarted(self, mix: crp.Mixture, model_state: Tree, recent: Array) -> State:
+    def restarted(self, mix: crp.Mixture, model_state: Tree, recent: Array, inputs: Tree) -> State:
         """The state with which a mixture starts a stage. Its optimiser starts afresh."""
         kept = Beliefs(
             prior=mix.prior,
@@ -204,6 +225,7 @@ class _Vcbml(parts.Algorithm):
             is_open=mix.is_open,
             recent=recent,
             steps=jnp.int32(0),
+            inputs=inputs,
         )
         opt_state = jax.vmap(self.optimizer.init)(mix.posterior)
         return State(
@@ -216,29 +238,63 @@ class _Vcbml(parts.Algorithm):
         weights = self.inner_rate, self.inner_kl_weight, self.outer_support_weight
         return Inner(*weights, state.model_state, Packing.of(state.params))
 
+    def nats(self, episode: Episode) -> Array:
+        """What a unit of the mean loss is worth in the bound."""
+        return self.likelihood_scale * episode.query.mask.sum()
+
     def fit(self, key: Key, inner: Inner, episode: Episode, q: Gaussian) -> tuple[Array, Array]:
-        """The outer loss after adapting, and the terms of eq. 12 that depend on the episode."""
+        """A component's terms of the bound: as a loss to descend, and as evidence for it."""
         loss, found = self.training.outer_loss(q, key, inner, episode)
-        likelihood = self.likelihood_scale * (found.support + found.query)
-        return loss, likelihood - self.kl_phi_scale * found.kl_phi
+        penalty, nats = self.kl_phi_scale * found.kl_phi, self.nats(episode)
+        if self.objective == "separate":
+            return loss, self.likelihood_scale * (found.support + found.query) - penalty
+        return loss + penalty / jnp.maximum(nats, 1), -nats * loss - penalty
 
     # 3. The responsibilities: the components compete for an episode (eqs. 12 and 13).
 
+    def input_evidence(self, state: State, support: Batch) -> Array:
+        """Each component's log-likelihood of the inputs [K], or of a meta-batch's [K, E]."""
+        if state.extras.inputs is None:
+            return jnp.zeros((self.components, *support.mask.shape[:-1]))
+        each = jax.vmap(input_model.log_likelihood, (0, None, None))
+        found = each(state.extras.inputs, *input_model.described(support))
+        return jnp.where(
+            jax.lax.broadcast_in_dim(state.extras.is_open, found.shape, (0,)), found, 0
+        )
+
     def assign(
-        self, state: State, packed: Gaussian, kl_theta: Array, key: Key, episode: Episode
+        self,
+        state: State,
+        packed: Gaussian,
+        kl_theta: Array,
+        key: Key,
+        episode: Episode,
+        *own: Array,
     ) -> Tree:
-        """The episode's responsibilities, and its loss and gradients as they weight them."""
-        is_open, least = state.extras.is_open, self.least_share
+        """The episode's responsibilities, and its loss and gradients as they weight them.
+
+        Args:
+            own: Its `input_evidence`, and a one-hot vector of its place in the meta-batch.
+        """
+        active, least = state.extras.is_open, self.least_share
         gamma = crp.stick_posterior(state.extras.recent, self.concentration)
-        penalty = self.kl_theta_scale * self.nu * kl_theta
-        log_prior = crp.expected_log_weights(gamma) - penalty
+        known = self.input_scale * own[0] - self.kl_theta_scale * self.nu * kl_theta
+        log_prior = crp.expected_log_weights(gamma) + known
+        if self.model_inputs:  # A component that the inputs rule out need not adapt.
+            active &= jax.nn.softmax(log_prior, where=active) >= jnp.minimum(least**2, 1e-4)
         # All components share a key, so sampling noise cancels when they are compared.
         fit = partial(self.fit, key, self.inner(state), episode)
         losses, evidence, gradients = parts.compete(
-            fit, packed, log_prior, is_open, least_share=least, vectorize=self.batched
+            fit, packed, log_prior, active, least_share=least, vectorize=self.batched
         )
-        eta = crp.responsibilities(gamma, evidence - penalty, is_open)
-        return parts.gated(eta, losses, gradients, least)
+        eta = crp.responsibilities(gamma, evidence + known, active)
+        _, shares, loss, gradients = parts.gated(eta, losses, gradients, least)
+        nats = jnp.maximum(self.nats(episode), 1)
+        if self.objective == "elbo":  # The losses hold the first two terms, already scaled.
+            each = -nats * losses, jnp.zeros_like(losses), kl_theta, eta
+            terms = crp.elbo_terms(*each, gamma=gamma, concentration=self.concentration)
+            loss = -terms.total(self.kl_theta_scale * self.nu) / nats
+        return jnp.outer(own[1], eta), shares, shares / nats, loss, gradients
 
     # 4. The update: each posterior follows its share of the gradient, and then becomes the prior.
 
@@ -250,32 +306,47 @@ class _Vcbml(parts.Algorithm):
             (packed, kept.prior),
             active=kept.is_open,
         )
-        assign = partial(self.assign, state, packed, kl_theta)
-        (counts, shares, loss, sums), total = parts.sum_episodes(
-            key, assign, episodes, self.chunk_size
+        own = self.input_evidence(state, episodes.support).T, jnp.eye(trees.length(episodes))
+        (eta, shares, per_nat, loss, sums), total = parts.sum_episodes(
+            key, partial(self.assign, state, packed, kl_theta), episodes, self.chunk_size, *own
         )
-        gradients = optax.tree.add_scale(parts.weighted_means(sums, shares), kl_weight, kl_gradient)
-        moves = jax.vmap(packing.unpack)(gradients), shares / total
+        counts = eta.sum(0)
+        paid, pulls = counts, kl_weight * shares
+        if self.objective == "elbo":
+            paid = jnp.full_like(counts, total)
+            pulls = kl_weight * paid + self.kl_theta_scale * self.nu * per_nat
+        sums = jax.vmap(optax.tree.add_scale)(sums, pulls * (shares > 0), kl_gradient)
+        moves = jax.vmap(packing.unpack)(parts.weighted_means(sums, shares)), shares / total
         posterior, opt_state = parts.learn_shares(
             self.optimizer, state.params, state.opt_state, *moves
         )
         if not self.learn_variance:
             posterior = replace(posterior, log_variance=state.params.log_variance)
-        recent = self.count_decay * kept.recent + counts
-        kept = replace(kept, counts=kept.counts + counts, recent=recent, steps=kept.steps + 1)
-        if self.prior_period:
-            prior = trees.where(kept.steps % self.prior_period == 0, posterior, kept.prior)
-            kept = replace(kept, prior=prior)
+        kept = self.counted(kept, posterior, episodes.support, eta)
         info = {
-            "loss": (loss + kl_weight * counts @ kl_theta) / total,
+            "loss": (loss + kl_weight * paid @ kl_theta) / total,
             "responsibilities": counts / total,
             "components": kept.is_open.sum(),
         }
         return replace(state, params=posterior, opt_state=opt_state, extras=kept), info
 
+    def counted(self, kept: Beliefs, posterior: Gaussian, support: Batch, eta: Array) -> Beliefs:
+        """The conjugate updates, given each episode's responsibilities [E, K]."""
+        recent = self.count_decay * kept.recent + eta.sum(0)
+        kept = replace(kept, counts=kept.counts + eta.sum(0), recent=recent, steps=kept.steps + 1)
+        if kept.inputs is not None:
+            statistics, weights = input_model.described(support)
+            shared = eta.T[..., None] * weights[None]
+            inputs = jax.vmap(input_model.observe, (0, None, 0))(kept.inputs, statistics, shared)
+            kept = replace(kept, inputs=inputs)
+        if self.prior_period:
+            prior = trees.where(kept.steps % self.prior_period == 0, posterior, kept.prior)
+            kept = replace(kept, prior=prior)
+        return kept
+
     def end_stage(self, key: Key, state: State, sample: Episode) -> tuple[State, Info]:
-        mix = crp.posterior_to_prior(parts.mixture_of(state))
-        return self.restarted(mix, state.model_state, jnp.zeros(self.components)), {}
+        mix, recent = crp.posterior_to_prior(parts.mixture_of(state)), jnp.zeros(self.components)
+        return self.restarted(mix, state.model_state, recent, state.extras.inputs), {}
 
     # 5. New data: a trial decides whether they open a component.
 
@@ -291,20 +362,22 @@ class _Vcbml(parts.Algorithm):
         return score, inner.packing.unpack(optax.tree.scale(1 / total, gradient))
 
     def begin_stage(self, key: Key, state: State, sample: Episode) -> tuple[State, Info]:
-        mix, chosen, info = hold_trial(
+        mix, inputs, chosen, info = hold_trial(
             key,
             parts.mixture_of(state),
+            state.extras.inputs,
             sample,
             measure=partial(self.measure, self.inner(state)),
             optimizer=self.optimizer,
             prior_log_variance=self.prior_log_variance,
             concentration=self.concentration,
+            input_scale=self.input_scale,
             caution=self.trial_caution,
             margin=self.trial_margin,
         )
         # The trial's episodes count for its winner, which keeps a copy ahead of its original.
         recent = jax.nn.one_hot(chosen, self.components) * parts.is_real(sample).sum()
-        return self.restarted(mix, state.model_state, recent), info
+        return self.restarted(mix, state.model_state, recent, inputs), info
 
     # 6. Prediction: every open component adapts, and the support set weights them.
 
@@ -320,7 +393,10 @@ class _Vcbml(parts.Algorithm):
 
         outputs, misfits = self.each(one, state.params, active=kept.is_open)
         log_pi = crp.expected_log_weights(crp.stick_posterior(kept.counts, self.concentration))
-        weights = jax.nn.softmax(self.stick_scale * log_pi - misfits, where=kept.is_open)
+        log_prior = self.stick_scale * log_pi + self.test_input_scale * self.input_evidence(
+            state, known
+        )
+        weights = jax.nn.softmax(log_prior - misfits, where=kept.is_open)
         if self.mixing == "most-probable":
             weights = jax.nn.one_hot(weights.argmax(), self.components)
         return Prediction(outputs=outputs, weights=weights)

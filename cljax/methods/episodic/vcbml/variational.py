@@ -109,7 +109,7 @@ class Variational:
         fit = Fit(
             support=-support * episode.support.mask.sum(),
             query=-query * episode.query.mask.sum(),
-            kl_phi=gaussian.kl(*jax.lax.stop_gradient((adapted, q))),
+            kl_phi=gaussian.kl(adapted, q),
         )
         return inner.support_weight * support + query, fit
 

@@ -15,7 +15,7 @@ import scipy.fft
 from jax.scipy.linalg import solve_triangular
 
 from cljax import trees
-from cljax.types import Array, Scalar, record
+from cljax.types import Array, Batch, Scalar, as_float, record
 
 _PATCH = 3
 _MOST_STATISTICS = 32
@@ -82,6 +82,35 @@ def statistics_of(x: Array) -> Array:
     return _exact(x, projection / math.sqrt(x.shape[1]))
 
 
+def described(support: Batch) -> tuple[Array, Array]:
+    """Each input's statistics and weight. A class's examples are alike, so they share a vote."""
+    if support.mask.ndim > 1:
+        return jax.vmap(described)(support)
+    y = support.y.reshape(len(support.mask), -1)
+    alike = ((y[:, None] == y[None]).all(2) & support.mask[None]).sum(1)
+    statistics = statistics_of(as_float(support.x).astype(jnp.float32))
+    return jnp.where(support.mask[:, None], statistics, 0), support.mask / (alike + 1.0)
+
+
+def blank(size: int, capacity: int) -> Posterior:
+    """So many posteriors over `size` statistics, which have observed nothing."""
+    zero, mean = jnp.zeros(capacity), jnp.zeros((capacity, size))
+    return Posterior(count=zero, mean=mean, scatter=jnp.zeros((capacity, size, size)), freedom=zero)
+
+
+def newcomer(parent: Posterior) -> Posterior:
+    """A new component's prior. It borrows its parent's covariance, worth D observations."""
+    borrowed = jnp.float32(len(parent.mean))
+    scatter = parent.scatter * borrowed / jnp.maximum(parent.freedom, 1e-20)
+    return replace(parent, count=jnp.float32(0), scatter=scatter, freedom=borrowed)
+
+
+def log_likelihood(posterior: Posterior, statistics: Array, weights: Array) -> Array:
+    """The weighted log-likelihood [...] of episodes with `statistics` [..., N, D]."""
+    each = log_predictive(posterior, statistics.reshape(weights.size, -1))
+    return (each.reshape(weights.shape) * weights).sum(-1)
+
+
 def observe(prior: Posterior, statistics: Array, weights: Array) -> Posterior:
     """The conjugate update on `statistics` [..., D], each counting for its weight [...]."""
     weights = weights.reshape(-1)
@@ -110,15 +139,8 @@ def log_predictive(posterior: Posterior, statistics: Array) -> Array:
 
 def empty(statistics: Array, *, capacity: int, window: int) -> Router:
     """A router with one open component, for episodes with `statistics` [N, D]."""
-    size, zero = statistics.shape[1], jnp.zeros(capacity)
-    absorbed = Posterior(
-        count=zero,
-        mean=jnp.zeros((capacity, size)),
-        scatter=jnp.zeros((capacity, size, size)),
-        freedom=zero,
-    )
     return Router(
-        absorbed=absorbed,
+        absorbed=blank(statistics.shape[1], capacity),
         statistics=jnp.zeros((window, *statistics.shape)),
         weights=jnp.zeros((window, len(statistics))),
         owners=jnp.full(window, -1, jnp.int32),
@@ -131,7 +153,7 @@ def empty(statistics: Array, *, capacity: int, window: int) -> Router:
 def log_likelihoods(router: Router, statistics: Array, weights: Array) -> Array:
     """Each component's weighted log-likelihood of an episode [K]. A closed one's is -inf."""
     slots = jnp.arange(len(router.counts))
-    each = jax.vmap(lambda k: _exact(log_predictive(_current(router, k), statistics), weights))
+    each = jax.vmap(lambda k: log_likelihood(_current(router, k), statistics, weights))
     return jnp.where(slots < router.opened, each(slots), -jnp.inf)
 
 
@@ -152,13 +174,9 @@ def route(
     odds = jnp.log(router.counts[nearest] / concentration)
     wanted = evidence.max() > jnp.maximum(odds, 0)
     leaving = members & (jnp.arange(len(members)) <= evidence.argmax())
-    # A newcomer borrows its parent's covariance, with the weight of D observations.
-    borrowed = jnp.float32(len(parent.mean))
-    scatter = parent.scatter * borrowed / parent.freedom
-    prior = replace(parent, count=jnp.float32(0), scatter=scatter, freedom=borrowed)
     grown = replace(
         router,
-        absorbed=trees.put(router.absorbed, router.opened, prior),
+        absorbed=trees.put(router.absorbed, router.opened, newcomer(parent)),
         owners=jnp.where(leaving, router.opened, router.owners),
         counts=router.counts.at[nearest].add(-leaving.sum()).at[router.opened].set(leaving.sum()),
         opened=router.opened + 1,

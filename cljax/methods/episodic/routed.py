@@ -8,20 +8,8 @@ import jax.numpy as jnp
 from cljax import parts, trees
 from cljax.checks import ChunkSize, Count, Natural, Positive, Weight, checked
 from cljax.losses import cross_entropy, masked_mean
-from cljax.methods.episodic.routed import input_model, prototypes
-from cljax.types import (
-    Array,
-    Batch,
-    Episode,
-    Info,
-    Key,
-    Learner,
-    Model,
-    Prediction,
-    State,
-    Tree,
-    as_float,
-)
+from cljax.methods.episodic import input_model, prototypes
+from cljax.types import Array, Batch, Episode, Info, Key, Learner, Model, Prediction, State, Tree
 
 
 @checked
@@ -82,7 +70,7 @@ def routed(
 class _Routed(parts.Algorithm):
     def init(self, key: Key, episodes: Episode) -> State:
         state = parts.initial_copies(self.model, self.optimizer, key, episodes, self.components)
-        statistics, _ = _described(trees.take(episodes.support, 0))
+        statistics, _ = input_model.described(trees.take(episodes.support, 0))
         router = input_model.empty(statistics, capacity=self.components, window=self.window)
         return replace(state, extras=router)
 
@@ -96,7 +84,7 @@ class _Routed(parts.Algorithm):
             found = jnp.where(real, new.owners[0], -1), nearest, opened
             return trees.where(real, new, router), found
 
-        items = *jax.vmap(_described)(episodes.support), parts.is_real(episodes)
+        items = *input_model.described(episodes.support), parts.is_real(episodes)
         router, (owners, parents, opened) = jax.lax.scan(one, state.extras, items)
         founders = jnp.argsort(~opened, stable=True)
 
@@ -154,7 +142,7 @@ class _Routed(parts.Algorithm):
         self, key: Key, state: State, x: Array, *, support: Batch | None = None
     ) -> Prediction:
         known = parts.required(support)
-        fits = input_model.log_likelihoods(state.extras, *_described(known))
+        fits = input_model.log_likelihoods(state.extras, *input_model.described(known))
         fits, best = jax.lax.top_k(fits - fits.max(), min(self.mixed, self.components))
         active = jnp.zeros(self.components, bool).at[best].set(jnp.isfinite(fits))
 
@@ -173,10 +161,3 @@ class _Routed(parts.Algorithm):
             (-self.support_scale * misfits).at[best].add(self.input_scale * jnp.nan_to_num(fits))
         )
         return Prediction(outputs=outputs, weights=jax.nn.softmax(scores, where=active))
-
-
-def _described(support: Batch) -> tuple[Array, Array]:
-    """Each input's statistics and weight. A class's examples are alike, so they share a vote."""
-    alike = ((support.y[:, None] == support.y[None]) & support.mask[None]).sum(1)
-    statistics = input_model.statistics_of(as_float(support.x))
-    return jnp.where(support.mask[:, None], statistics, 0), support.mask / (alike + 1.0)

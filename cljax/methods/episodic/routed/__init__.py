@@ -1,1 +1,0 @@
-"""The routed mixture: the `learner`, the `input_model` that routes, and its `prototypes`."""
