@@ -6,7 +6,6 @@ from collections.abc import Callable
 import numpy as np
 
 from cljax.reproduction.tables import Entries, markdown, ours, per_seed
-from cljax.reproduction.targets import TARGETS
 
 _CALIBRATION = "example_calibration_error"
 # From McDonnell et al. (2023), Casanueva et al. (2020) and Buzzega et al. (2020).
@@ -40,17 +39,6 @@ def _methods(published: dict[str, str], entries: Entries) -> str:
     return markdown(header, rows)
 
 
-def _held_out(entries: Entries) -> str:
-    methods, domains = (list(dict.fromkeys(each)) for each in zip(*entries, strict=True))
-    rows = []
-    for method in methods:
-        unseen = [100 * per_seed(entries[method, d], "target_accuracy").mean() for d in domains]
-        rows.append([f"`{method}`", *(f"{value:.2f}" for value in (*unseen, np.mean(unseen)))])
-    return markdown(("Method", *domains, "Mean"), rows)
-
-
 TABLES: dict[str, Callable[[Entries], str]] = {
-    name: _held_out if name == "features-pacs" else functools.partial(_methods, _PUBLISHED[name])
-    for name in TARGETS
-    if name.startswith("features-")
+    name: functools.partial(_methods, published) for name, published in _PUBLISHED.items()
 }

@@ -7,6 +7,7 @@ from typing import Any
 from cljax.experiment.config import Config, resolve
 
 TUNING_SEED = 100
+_TUNING_EPISODES = {"four-domains-features": 1600}
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,8 @@ class Job:
         grid: Settings, and the values to choose among on validation data.
         tuned_as: The job whose choice this one takes instead.
         tuning_seeds: How many seeds, counting up from `TUNING_SEED`, score each candidate.
+        budget: One that takes the place of the command's, unless that is "smoke".
+        oracle: Also store what mixing its components by the query labels would score.
     """
 
     method: str
@@ -28,21 +31,26 @@ class Job:
     grid: tuple[tuple[str, tuple[float, ...]], ...] = ()
     tuned_as: "Job | None" = None
     tuning_seeds: int = 1
+    budget: str = ""
+    oracle: bool = False
 
-    def config(self, budget: str) -> Config:
-        given, seeds = dict(self.given), range(self.seeds)
+    def config(self, budget: str, **more: Any) -> Config:
+        budget = budget if budget == "smoke" else self.budget or budget
+        given, seeds = dict(self.given) | more, range(self.seeds)
         return resolve(self.method, self.benchmark, budget=budget, seeds=seeds, given=given)
 
     def tuning(self, budget: str) -> Config | None:
         """The sweep, if any. Episodes use two short stages, or the published settings."""
         config = self.config(budget)
         values, episodic = config.settings, config.family == "episodic"
-        if not self.grid or (episodic and budget == "paper"):
+        if not self.grid or (episodic and config.budget == "paper"):
             return None
         if episodic:
-            episodes = min(values["episodes"], 400)
-            short = {"domains": "omniglot,cifar_fs", "episodes": episodes}
-            config = config.with_settings(short | {"test_episodes": values["test_episodes"] // 2})
+            short = {
+                "episodes": min(values["episodes"], _TUNING_EPISODES.get(self.benchmark, 400)),
+                "test_episodes": values["test_episodes"] // 2,
+            }
+            config = self.config(budget, domains="omniglot,cifar_fs", **short)
         sweep = {name: list(options) for name, options in self.grid}
         seeds = [TUNING_SEED + index for index in range(self.tuning_seeds)]
         return replace(config, seeds=seeds, sweep=sweep)
@@ -52,6 +60,7 @@ class Job:
         """Names what differs from the preset, so that tables share their runs."""
         preset = resolve(self.method, self.benchmark).settings
         words = [f"{name}={value}" for name, value in self.given if value != preset[name]]
+        words += [f"budget={self.budget}"] if self.budget else []
         tuned = bool(self.grid or self.tuned_as)
         return ",".join([self.benchmark, self.method, *words, *["tuned"] * tuned]).replace("/", "_")
 

@@ -74,5 +74,6 @@ def _plus(entries: Entries) -> str:
 TABLES: dict[str, Callable[[Entries], str]] = {
     "routed": _routed,
     "routed-switching": _switching,
+    "plda-switching": _switching,
     "quantile-plus": _plus,
 }

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
+from cljax.experiment.console import percent
 from cljax.reproduction import published_quantile as published
 from cljax.reproduction.entries import Entry
 from cljax.reproduction.tables import Entries, beside, markdown, ours, paired, per_seed
@@ -54,6 +55,42 @@ def _fair(entries: Entries) -> str:
         rows.append(row)
     lead = "`quantile`'s lead"
     return markdown(("Order", "Method", "Rate", "Avg", lead, "Target", lead), rows)
+
+
+def _over_domains(entries: Entries, row: str) -> np.ndarray:
+    """The unseen domain, the worst seen one, and the mean [3, held-out domains, seeds]."""
+
+    def worst(entry: Entry) -> list[float]:
+        seeds = sorted(entry["seeds"], key=int)
+        return [min(entry["seeds"][seed].get("seen_accuracies", [np.nan])) for seed in seeds]
+
+    own = [entry for (name, _), entry in entries.items() if name == row]
+    return np.array([(per_seed(e, _TARGET), worst(e), per_seed(e, _AVG)) for e in own]).swapaxes(
+        0, 1
+    )
+
+
+def _pacs(entries: Entries) -> str:
+    names, domains = (list(dict.fromkeys(each)) for each in zip(*entries, strict=True))
+    found = {name: _over_domains(entries, name) for name in names}
+    rows = (
+        [name, *(f"{v:.2f}" for v in 100 * values[0].mean(1)), *map(percent, values.mean(1))]
+        for name, values in found.items()
+    )
+    return markdown(("Method", *domains, "Unseen", "Worst seen", "Mean of all four"), rows)
+
+
+def _pacs_risk(entries: Entries) -> str:
+    """A change is from the same method's first row, which has no risk measure."""
+    rows, plain = [], {}
+    for name, method in {name: entry["method"] for (name, _), entry in entries.items()}.items():
+        values = _over_domains(entries, name).mean(1)
+        first = plain.setdefault(method, values)
+        changes = ["" if first is values else paired(*p) for p in zip(values, first, strict=True)]
+        cells = zip(map(percent, values), changes, strict=True)
+        rows.append([name, *(cell for pair in cells for cell in pair)])
+    header = ("Unseen", "Change", "Worst seen", "Change", "Mean of all four", "Change")
+    return markdown(("Learner", *header), rows)
 
 
 def _standard(entries: Entries) -> str:
@@ -132,6 +169,8 @@ TABLES: dict[str, Callable[[Entries], str]] = {
     "quantile-table-2": _table_2,
     "quantile-figure-1": _figure_1,
     "quantile-fair": _fair,
+    "quantile-pacs": _pacs,
+    "quantile-pacs-risk": _pacs_risk,
     "quantile-theory": _theory,
     "standard-mnist": _standard,
 }

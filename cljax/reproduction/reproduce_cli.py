@@ -36,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if parsed.list or not parsed.targets:
             for name, target in TARGETS.items():
                 seconds = sum(_waiting(name, folder, parsed.budget).values())
-                print(f"{name:21}{seconds / 60:3.0f} min  {target.summary}")
+                print(f"{name:24}{seconds / 60:3.0f} min  {target.summary}")
             print("Times are rough: what is left to run, at the cpu budget, on a small CPU.")
             return
         for name in parsed.targets:
@@ -78,6 +78,12 @@ def _show(name: str, folder: Path, budget: str) -> None:
     text = TABLES[name](stored)
     if budget == "smoke" and stored:
         text += "\n\nThe smoke budget uses a small part of the data: expect lower figures."
+    for key, job in TARGETS[name].jobs.items():
+        if changes := entries.outdated(job, stored[key], budget):
+            text += (
+                f"\n\n`{job.name}` keeps the settings of an earlier release "
+                f"({'; '.join(changes)}): delete its file to run it again."
+            )
     print(f"{name}: {TARGETS[name].summary}\n\n{text}\n")
     if "†" in text:
         print("† far from the published figure; docs/results.md gives the tolerances.\n")

@@ -14,44 +14,49 @@ from cljax.checks import InputError
 from cljax.data import Stream
 from cljax.engine.devices import layout_of
 from cljax.engine.history import Record
-from cljax.experiment import build_data, results, run
+from cljax.experiment import build_data, build_learner, results, run
 from cljax.experiment.config import Options
 from cljax.experiment.console import Console
 from cljax.experiment.executor import Executor
 from cljax.experiment.presets import Values
+from cljax.experiment.problem import Problem
 from cljax.experiment.store.checkpoints import Checkpoints
 from cljax.methods.registry import METHODS
-from cljax.reproduction import entries
+from cljax.reproduction import entries, oracle
 from cljax.reproduction.jobs import Job
+from cljax.types import State
 
 
 def complete(folder: Path, job: Job, budget: str, options: Options) -> None:
     """Two processes may share a folder: each waits while the other has the same job in hand."""
     chosen = tuned(folder, job.tuned_as or job, budget, options)
     fixed = METHODS[job.method].variant
-    config = job.config(budget).with_settings({n: v for n, v in chosen.items() if n not in fixed})
+    config = job.config(budget)
     episodic = config.family == "episodic"
     width = layout_of(episodic, job.seeds).width
     with _held(folder, job, budget, options) as entry:
+        config = config.with_settings(entries.own_settings(job, entry))
+        config = config.with_settings({n: v for n, v in chosen.items() if n not in fixed})
         if job.tuned_as:
             entry["chosen"] = {name: config.settings[name] for name in chosen}
         while seeds := entries.missing_seeds(job, entry)[:width]:
             # A long run is saved as it goes.
-            long = episodic and budget in ("gpu", "paper")
+            long = episodic and config.budget in ("long", "gpu", "paper")
             console = Console(quiet=not long)
             saver = Checkpoints(folder / "checkpoints" / job.name, console.warn) if long else None
             datasets = build_data.datasets_of(config, options.data_dir)
             streams = run.streams_of(replace(config, seeds=seeds), datasets)
+            states: dict[str, State] = {}
+            executor = Executor(console, saver, at_end=states.__setitem__ if job.oracle else None)
             records = run.run_seeds(
-                config,
-                streams,
-                Executor(console, saver),
-                options,
-                every_stage=episodic,
-                may_diverge=True,
+                config, streams, executor, options, every_stage=episodic, may_diverge=True
             )
             for seed, record in zip(seeds, records, strict=True):
-                entry["seeds"][str(seed)] = _findings(record, streams[seed])
+                found = _findings(record, streams[seed])
+                if not record.failure and (state := states.get(f"seed-{seed}")):
+                    learner = build_learner.final_learner(config, Problem.of(config, streams[seed]))
+                    found["oracle"] = oracle.accuracies(learner, state, streams[seed])
+                entry["seeds"][str(seed)] = jax.tree.map(_rounded, found)
             entries.write(folder, job, entry)
 
 
@@ -95,4 +100,10 @@ def _findings(record: Record, stream: Stream) -> dict[str, Any]:
     }
     if stream.episodic:
         found["by_domain"] = results.tables_of(record, stream)
-    return jax.tree.map(lambda value: round(value, 5), found)
+    elif not (seen := stream.trained.any(0)).all():
+        found["seen_accuracies"] = record.latest()[seen].tolist()
+    return found
+
+
+def _rounded(value: Any) -> Any:
+    return round(value, 5) if isinstance(value, float) else value

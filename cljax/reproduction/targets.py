@@ -46,7 +46,7 @@ def _episodic(method: str, seconds: float, seeds: int = 1, **own: tuple[float, f
 
 def _like(job: Job, method: str | None = None, **given: Any) -> Job:
     changes: dict[str, Any] = {"method": method or job.method, "given": tuple(given.items())}
-    return replace(job, seeds=1, grid=(), tuned_as=job, **changes)
+    return replace(job, seeds=1, grid=(), tuned_as=job, oracle=False, **changes)
 
 
 _FOUR = {
@@ -59,19 +59,26 @@ _FOUR = {
         _episodic("dpmm", 900, 3, concentration=(1.0, 10.0)),
         _episodic("osaka", 400, modulation=(0.25, 2.5)),
         _episodic("bomvi", 350, nu=(0.01, 0.1)),
-        _episodic("vcbml", 700, 3, nu=(0.01, 0.1)),
+        replace(_episodic("vcbml", 700, 3, nu=(0.01, 0.1)), oracle=True),
         _episodic("maml", 300, 3),
         _episodic("anil", 170),
         _episodic("reptile", 370),
-        _episodic("protonet", 180, scale=(0.1, 1.0)),
+        _episodic("protonet", 180, scale=(3.0, 5.0)),
     )
 }
 _VCBML = _FOUR["vcbml"]
 _BY_SIZE = {
-    1: replace(_VCBML, seeds=1, seconds=480, given=(("components", 1),)),
+    1: replace(_VCBML, seeds=1, seconds=480, oracle=False, given=(("components", 1),)),
     **{size: _like(_VCBML, components=size) for size in (2, 4)},
     6: _VCBML,
 }
+_NEAREST_THE_CODE = {
+    "objective": "separate",
+    "model_inputs": False,
+    "test_input_scale": 1.0,
+    "trial_margin": 0.03,
+}
+_WITHOUT_INPUTS = replace(_VCBML, given=tuple(_NEAREST_THE_CODE.items()), oracle=False)
 _REVERSED = "vgg_flowers,mini_imagenet,cifar_fs,omniglot"
 
 _ROUTED = _episodic("routed", 330, 3, scale=(3.0, 5.0))
@@ -79,6 +86,38 @@ _SWITCHING = {
     job.method: replace(_like(job), benchmark="four-domains-switching")
     for job in (_ROUTED, _FOUR["osaka"], _FOUR["dpmm"], _FOUR["maml"])
 }
+
+
+def _encoded(method: str, seconds: float, **own: tuple[float, float]) -> Job:
+    return replace(_episodic(method, seconds, 3, **own), benchmark="four-domains-features")
+
+
+_ENCODED = {
+    job.method: job
+    for job in (
+        _encoded("toe", 20),
+        _encoded("tfs", 20),
+        _encoded("ftml", 20),
+        _encoded("osml", 40),
+        _encoded("dpmm", 60, concentration=(1.0, 10.0)),
+        _encoded("osaka", 30),
+        _encoded("bomvi", 60, nu=(0.01, 0.1)),
+        replace(_encoded("vcbml", 120, nu=(0.01, 0.1)), oracle=True),
+        _encoded("maml", 20),
+        _encoded("anil", 15),
+        _encoded("reptile", 15),
+        _encoded("protonet", 10, scale=(4.0, 10.0)),
+        _encoded("routed", 15, scale=(4.0, 10.0)),
+    )
+}
+
+
+def _varied(method: str, **given: Any) -> Job:
+    return replace(_like(_ENCODED["vcbml"], method, **given), seeds=3)
+
+
+_PLDA = Job("plda", "four-domains-features", 3, 30)
+_ON_THE_CLASS_TOKEN = {"encoder": "facebook/dinov2-small", "image_size": 112, "pooling": "class"}
 
 
 def _plus(benchmark: str, seeds: int) -> dict[tuple[str, str], Job]:
@@ -127,6 +166,23 @@ def _dinov2(size: str, side: int = 112) -> dict[str, Any]:
     return {"encoder": f"facebook/dinov2-{size}", "image_size": side}
 
 
+def _pacs(row: str, method: str, **given: Any) -> dict[tuple[str, str], Job]:
+    """A linear head chooses among four rates, on validation images of its training domains."""
+    rates: tuple[float, ...] = ()
+    if method != "ranpac":
+        rates, given = (
+            _PACS_RATES.get(method, (3e-4, 1e-3, 3e-3, 1e-2)),
+            {"network": "linear"} | given,
+        )
+    return {
+        (row, domain): _stream(
+            method, "pacs", 5, rates, held_out=domain, **_dinov2("small"), **given
+        )
+        for domain in ("art_painting", "cartoon", "photo", "sketch")
+    }
+
+
+_PACS_RATES = {"quantile-plus": (3e-3, 1e-2, 3e-2, 0.1)}  # Muon's are on another scale.
 _ON_FEATURES = {
     "banking77": _on_features("split-banking77", "ranpac acil klda slda fecam ncm"),
     "cifar-small": _on_features("split-cifar100", "ranpac acil klda slda ncm", **_dinov2("small")),
@@ -211,6 +267,23 @@ TARGETS = {
         {name: _like(_FOUR[name], domains=_REVERSED) for name in ("maml", "vcbml")},
     ),
     "vcbml-uncertainty": Target("likelihood, calibration, and what tuning chose", _FOUR),
+    "vcbml-features": Target(
+        "every episodic method on a pretrained DINOv2", _ENCODED | {"plda": _PLDA}
+    ),
+    "vcbml-features-ablations": Target(
+        "the ablations there",
+        {"vcbml": _ENCODED["vcbml"]}
+        | {name: _varied(name) for name in ("vcbml-delta", "vcbml-map", "vcbml-nor")}
+        | {"vcbml --components 1": _varied("vcbml", components=1)},
+    ),
+    "vcbml-inputs": Target(
+        "VC-BML with and without a model of its inputs",
+        {"vcbml": _VCBML, "vcbml --no-model-inputs": _WITHOUT_INPUTS, "dpmm": _FOUR["dpmm"]},
+    ),
+    "vcbml-oracle": Target(
+        "an oracle that no learner can reach: components weighted by the query labels",
+        {"From scratch": _VCBML, "On DINOv2": _ENCODED["vcbml"]},
+    ),
     "routed": Target(
         "cljax's own mixture, beside the best of the others",
         {
@@ -218,6 +291,23 @@ TARGETS = {
             "routed --components 1": _like(_ROUTED, components=1),
             **{name: _FOUR[name] for name in ("dpmm", "vcbml", "protonet", "maml")},
         },
+    ),
+    "routed-long": Target(
+        "`routed` at the long budget",
+        {"routed": replace(_like(_ROUTED), budget="long", seconds=4000)},
+    ),
+    "plda": Target(
+        "cljax's own conjugate mixture, on a pretrained DINOv2",
+        {
+            "plda": _PLDA,
+            "plda --components 1": replace(_PLDA, seeds=1, given=(("components", 1),)),
+            "plda --scoring gaussian": replace(_PLDA, seeds=1, given=(("scoring", "gaussian"),)),
+            "plda --shots 1": replace(_PLDA, seeds=1, given=(("shots", 1),)),
+        },
+    ),
+    "plda-switching": Target(
+        "the same as the four data sets switch",
+        {"plda": Job("plda", "four-domains-switching", 3, 30, tuple(_ON_THE_CLASS_TOKEN.items()))},
     ),
     "routed-switching": Target("online accuracy as the four data sets switch", _SWITCHING),
     "quantile-plus": Target(
@@ -230,12 +320,22 @@ TARGETS = {
         )
         for name, summary in _CLOSED_FORM.items()
     },
-    "features-pacs": Target(
+    "quantile-pacs": Target(
         "PACS on DINOv2-small at 112 pixels, with each domain held out in turn",
-        {
-            (method, domain): _stream(method, "pacs", 1, rates, held_out=domain, **_dinov2("small"))
-            for method, rates in (("ranpac", ()), ("slda", ()), ("er", (1e-4, 3e-4, 1e-3, 3e-3)))
-            for domain in ("art_painting", "cartoon", "photo", "sketch")
-        },
+        _pacs("`er`", "er")
+        | _pacs("`derpp`", "derpp")
+        | _pacs("`quantile`", "quantile")
+        | _pacs("`quantile-plus`", "quantile-plus")
+        | _pacs("`ranpac`", "ranpac"),
+    ),
+    "quantile-pacs-risk": Target(
+        "what the risk measure earns there",
+        _pacs("`quantile --alpha 0.5`: the mean", "quantile", alpha=0.5)
+        | _pacs("`quantile --alpha 0.9`", "quantile", alpha=0.9)
+        | _pacs("`quantile --alpha 0.99`", "quantile", alpha=0.99)
+        | _pacs("`quantile --alpha 0.9999`", "quantile")
+        | _pacs("`quantile-plus --rho 0`: no risk measure", "quantile-plus", rho=0.0)
+        | _pacs("`quantile-plus`: CVaR over examples", "quantile-plus")
+        | _pacs("`quantile-plus --risks environment`", "quantile-plus", risks="environment"),
     ),
 }

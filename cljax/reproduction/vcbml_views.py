@@ -8,10 +8,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from cljax.experiment.config import dataset_names, flag
+from cljax.experiment.console import percent
 from cljax.experiment.presets import BENCHMARKS
 from cljax.reproduction import published_vcbml as published
 from cljax.reproduction.entries import Entry
-from cljax.reproduction.tables import Entries, markdown, per_seed
+from cljax.reproduction.tables import Entries, markdown, ours, paired, per_seed
 
 _TITLES = {
     "omniglot": "Omniglot",
@@ -20,6 +21,7 @@ _TITLES = {
     "vgg_flowers": "Flowers",
 }
 _NAMES = list(_TITLES.values())
+_MEAN = "average_accuracy"
 
 
 def _finished(entry: Entry) -> list[dict[str, Any]]:
@@ -133,6 +135,41 @@ def _separation(entries: Entries) -> str:
     return markdown(("Seed", "Components", *leads, "Omniglot told from photographs"), rows)
 
 
+def _final(entries: Entries) -> str:
+    """Each method after the last stage, and any `vcbml`'s lead over it on the same seeds."""
+    rows, compared = [], "vcbml" in entries
+    for name, entry in entries.items():
+        seeds, means = _finished(entry), per_seed(entry, _MEAN)
+        final = np.mean([seed["accuracy"][-1] for seed in seeds] or [[np.nan] * 4], 0)
+        row = [f"`{name}`", *(f"{value:.2f}" for value in 100 * final), ours(entry, _MEAN)]
+        if compared:
+            row.append("" if name == "vcbml" else paired(per_seed(entries["vcbml"], _MEAN), means))
+        row += [ours(entry, "forgetting"), ours(entry, "calibration_error")]
+        rows.append([*row, " ".join(str(seed.get("components", "")) for seed in seeds).strip()])
+    header = ("Mean", *["`vcbml`'s lead"] * compared, "Forgetting", "Calibration error")
+    return markdown(("Method", *_NAMES, *header, "Components"), rows)
+
+
+def _oracle(entries: Entries) -> str:
+    rules = {
+        "support": "The support set, as `vcbml` does",
+        "query_loss": "**Oracle:** the loss on the query labels",
+        "best": "**Oracle:** the best component for each episode",
+    }
+    rows = []
+    for setting, entry in entries.items():
+        seeds = [seed["oracle"] for seed in entry["seeds"].values() if "oracle" in seed]
+        if not seeds:
+            rows.append([setting, "Not stored: delete the entry's file to run it again", *[""] * 6])
+            continue
+        found = {rule: np.array([seed[rule] for seed in seeds]) for rule in rules}
+        for rule, values in found.items():
+            gain = "" if rule == "support" else paired(values.mean(1), found["support"].mean(1))
+            each = (f"{value:.2f}" for value in 100 * values.mean(0))
+            rows.append([setting, rules[rule], *each, percent(values.mean(1)), gain])
+    return markdown(("Setting", "Components weighted by", *_NAMES, "Mean", "Gain"), rows)
+
+
 def accuracy_figure(entries: Entries) -> Figure:
     figure = Figure(figsize=(10, 6.4), layout="constrained")
     colours = matplotlib.colormaps["tab10"]
@@ -180,5 +217,11 @@ TABLES: dict[str, Callable[[Entries], str]] = {
     "vcbml-figure-4": _separation,
     "vcbml-order": _order,
     "vcbml-uncertainty": _uncertainty,
+    "vcbml-inputs": _final,
+    "vcbml-features": _final,
+    "vcbml-features-ablations": _final,
+    "vcbml-oracle": _oracle,
+    "routed-long": _final,
+    "plda": _final,
 }
 FIGURES = {"vcbml-figure-3": accuracy_figure, "vcbml-figure-4": weights_figure}
