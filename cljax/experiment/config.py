@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cljax.checks import Count, InputError, Natural, Positive, Seed, Setting, require
-from cljax.experiment.flags import GENERAL, OWN_DATA, TRAINING
+from cljax.experiment.flags import DENSE, GENERAL, OWN_DATA, TRAINING
 from cljax.experiment.presets import (
     BENCHMARKS,
     BUDGETS,
@@ -14,6 +14,7 @@ from cljax.experiment.presets import (
     DRIFTING,
     ENCODED,
     ENCODED_METHODS,
+    ENCODED_NETWORKS,
     ORDERED,
     OWN,
     OWN_NAME,
@@ -224,7 +225,7 @@ def _presets(method: str, preset: Benchmark, budget: str, given: Values) -> Valu
         own = preset.defaults if "encoder" in preset.defaults else {}
         layers |= {n: own.get(n, v) for n, v in ENCODED.items()} | rates
         layers |= ENCODED_METHODS.get(method, {})
-        last |= {"network": "mlp", "augment": False}
+        last |= {"network": ENCODED_NETWORKS[entry.family], "augment": False}
     if entry.family == "stream" and (chosen.get("order") == "given" or given.get("time_column")):
         layers |= ORDERED | ({} if entry.needs.optimizer else {"batch_size": _CLOSED_FORM_ORDERED})
         if layers.get("optimizer") == "adam" and not {"optimizer", "lora_rank"} & given.keys():
@@ -279,7 +280,7 @@ def _check_data(method: str, preset: Benchmark, values: Values, given: Values) -
         for name in (*_OF_ENCODERS, *["image_size"] * bool(preset.datasets)):
             if name in given:
                 raise InputError(f"{flag(name)} needs --encoder" + " or --data" * ("size" in name))
-    elif values.get("augment") or values.get("network", "mlp") not in ("mlp", "linear"):
+    elif values.get("augment") or values.get("network", "mlp") not in DENSE:
         raise InputError("an encoder gives features, so --augment and networks for images are void")
     if "lora_alpha" in given and not values.get("lora_rank"):
         raise InputError("--lora-alpha needs --lora-rank")

@@ -27,7 +27,8 @@ def _or_own(*choices: str) -> Rule:
     return Rule(str, wanted, lambda value: value in choices or plugins.is_reference(value))
 
 
-_NETWORKS = one_of("mlp", "linear", "conv4", "resnet12", "resnet18")
+DENSE = ("mlp", "linear", "bottleneck")
+_NETWORKS = one_of(*DENSE, "conv4", "resnet12", "resnet18")
 _OPTIMIZERS = _or_own("sgd", "adam", "adamw", "muon")
 _ERRORS = _or_own("auto", "squared_error", "absolute_error")
 _OWN_MODEL = Rule(str, "package.module:factory", lambda v: not v or plugins.is_reference(v))

@@ -7,6 +7,7 @@ import time
 
 from cljax.experiment import cli
 from cljax.experiment.config import Config, Options
+from cljax.experiment.flags import DENSE
 
 _STARTED = time.time()
 _MOST_CPU_DEVICES = 8
@@ -39,7 +40,7 @@ def cpu_devices(config: Config, cores: int, *, may_wait: bool = True) -> int:
             episodes. Only a convolutional network's episodes are worth that wait.
     """
     most, runs = min(cores, _MOST_CPU_DEVICES), len(config.seeds) * len(config.candidates())
-    heavy = config.family == "episodic" and config.general("network") not in ("mlp", "linear")
+    heavy = config.family == "episodic" and config.general("network") not in DENSE
     if runs == 1 and heavy and may_wait and not config.code:
         return max(n for n in range(1, most + 1) if config.general("meta_batch") % n == 0)
     return min(most, runs)

@@ -43,6 +43,7 @@ SMOKE: dict[str, Values] = {
 
 ENCODED: Values = {"width": 256, "optimizer": "adam", "learning_rate": 1e-3}
 """What any benchmark's settings become with an encoder."""
+ENCODED_NETWORKS = {"stream": "mlp", "episodic": "bottleneck"}
 # HAL's penalty pulls the weights towards their next step, and Adam's momentum feeds that back.
 _HAL = {"hal": {"optimizer": "sgd", "learning_rate": 0.05}}
 ENCODED_METHODS: dict[str, Values] = {"ranpac-adapted": {"lora_rank": 8}, **_HAL}

@@ -1,4 +1,4 @@
-"""The multilayer perceptron."""
+"""Networks of dense layers."""
 
 from typing import Literal
 
@@ -35,6 +35,37 @@ def mlp(
         (100, 10)
     """
     return from_linen(_Mlp(outputs, width, depth, dtype), head=("head",))
+
+
+@checked
+def bottleneck(
+    outputs: int, *, width: Count = 32, dtype: Literal["float32", "bfloat16"] = "float32"
+) -> Model:
+    """A linear projection, batch norm, and a head that starts at zero, for episodes of features.
+
+    Batch norm takes away what an episode's inputs share, and keeps an inner loop's steps in
+    scale. MAML learns far more with it than with `mlp`, whose arguments it has.
+
+    Examples:
+        >>> import jax, numpy as np
+        >>> model, x = bottleneck(5), np.zeros((1, 384), "float32")
+        >>> jax.eval_shape(model.init, jax.random.key(0), x)[0]["head"]["kernel"].shape
+        (32, 5)
+    """
+    return from_linen(_Bottleneck(outputs, width, dtype), head=("head",))
+
+
+class _Bottleneck(nn.Module):
+    outputs: int
+    width: int
+    dtype: str
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        glorot = nn.initializers.glorot_uniform()
+        project = nn.Dense(self.width, use_bias=False, kernel_init=glorot, dtype=self.dtype)
+        x = nn.BatchNorm()(project(x.reshape(len(x), -1)))
+        return nn.Dense(self.outputs, kernel_init=nn.initializers.zeros, name="head")(x)
 
 
 class _Mlp(nn.Module):

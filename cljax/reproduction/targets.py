@@ -89,7 +89,9 @@ _SWITCHING = {
 
 
 def _encoded(method: str, seconds: float, **own: tuple[float, float]) -> Job:
-    return replace(_episodic(method, seconds, 3, **own), benchmark="four-domains-features")
+    """The same tuning on features, where lower rates do better."""
+    grid = dict(_episodic(method, seconds, **own).grid) | {"learning_rate": (1e-3, 3e-3)}
+    return Job(method, "four-domains-features", 3, seconds, grid=tuple(grid.items()))
 
 
 _ENCODED = {
@@ -300,6 +302,9 @@ TARGETS = {
         "cljax's own conjugate mixture, on a pretrained DINOv2",
         {
             "plda": _PLDA,
+            "plda --pooling two-layers --episodes 1000": replace(
+                _PLDA, seeds=1, seconds=200, given=(("pooling", "two-layers"), ("episodes", 1000))
+            ),
             "plda --components 1": replace(_PLDA, seeds=1, given=(("components", 1),)),
             "plda --scoring gaussian": replace(_PLDA, seeds=1, given=(("scoring", "gaussian"),)),
             "plda --shots 1": replace(_PLDA, seeds=1, given=(("shots", 1),)),
