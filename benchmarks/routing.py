@@ -20,7 +20,8 @@ def main() -> None:
     model, data, works = cljax.networks.conv4(5, width=32), common.episodes(), {}
 
     def add(method: str, capacity: int, opened: int) -> None:
-        learner = getattr(cljax, method)(model, optax.adam(3e-3), components=capacity)
+        options = {"model_inputs": False} if method == "vcbml" else {}  # Every component adapts.
+        learner = getattr(cljax, method)(model, optax.adam(3e-3), components=capacity, **options)
         state = jax.jit(learner.init)(KEY, data)
         if method == "routed":
             extras = replace(state.extras, opened=jnp.int32(opened))

@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 import scipy.stats
 
+import cljax
 from cljax.data import with_validation
 from cljax.experiment import build_data, plots
 from cljax.experiment.config import Options
-from cljax.reproduction import entries, reproduce_cli, runner, tables, theory, views
+from cljax.reproduction import entries, oracle, reproduce_cli, runner, tables, theory, views
 from cljax.reproduction.jobs import TUNING_SEED, Job
 from cljax.reproduction.targets import TARGETS, Target
-from tests.helpers import results, toy_images, train
+from tests.helpers import ROOT, results, toy_images, train
 
 
 def test_the_listing_names_every_target_and_an_unknown_one_is_refused(capsys, tmp_path):
@@ -26,7 +27,10 @@ def test_the_listing_names_every_target_and_an_unknown_one_is_refused(capsys, tm
 def test_jobs_share_a_name_exactly_when_they_share_their_settings():
     jobs = [job for target in TARGETS.values() for job in target.jobs.values()]
     runs = {
-        (job.name, repr((job.method, job.benchmark, job.config("cpu").settings, job.grid)))
+        (
+            job.name,
+            repr((job.method, job.benchmark, job.config("cpu").settings, job.grid, job.oracle)),
+        )
         for job in jobs
     }
     assert len(runs) == len({name for name, _ in runs}) == len({run for _, run in runs}) < len(jobs)
@@ -57,10 +61,58 @@ def test_a_target_equals_the_training_command_resumes_and_refuses_other_settings
     assert reproduce_cli.main(command) == 0
     seeds = json.loads(path.read_text())["seeds"]
     assert seeds == {"0": {"average_accuracy": 0.5}, "1": whole["seeds"]["1"]}
+
+    # An entry that began under an earlier preset goes on under it, and says so.
+    earlier = whole | {"settings": whole["settings"] | {"replay_size": 1}, "seeds": {}}
+    path.write_text(json.dumps(earlier))
+    assert reproduce_cli.main(command) == 0
+    assert "--replay-size was 1, not 64" in capsys.readouterr().out
+    assert json.loads(path.read_text())["seeds"]["1"] != whole["seeds"]["1"]
     assert reproduce_cli.main(["toy", "--out", str(tmp_path)]) == 2
     assert "--examples was 1000, not 0" in capsys.readouterr().err
     path.write_text("{")
     assert reproduce_cli.main(command) == 2 and "damaged" in capsys.readouterr().err
+
+
+def test_every_stored_entry_belongs_to_a_target_and_has_its_present_settings():
+    folder = ROOT / "results/reproduce"
+    jobs = {job.name: job for target in TARGETS.values() for job in target.jobs.values()}
+    for path in folder.glob("*.json"):
+        job = jobs[path.stem]
+        assert not entries.outdated(job, entries.read(folder, job, "cpu"), "cpu"), path.name
+
+
+def test_the_oracle_weights_open_components_by_the_query_labels():
+    # Component 0 is sure of class 0, 1 leans to class 1, and the closed 2 is always right.
+    y = np.array([1, 1, 1, 0])
+    outputs = np.float32([[[4, 0]] * 4, [[0, 1]] * 4, 9 * np.eye(2)[y]])
+    prediction = cljax.Prediction(outputs=outputs, weights=np.float32([0.9, 0.1, 0]))
+    query = cljax.Batch(x=None, y=y, mask=np.ones(4, bool))
+    found = oracle.episode_accuracies(prediction, query, np.array([True, True, False]))
+    assert found == {"support": 0.25, "query_loss": 0.75, "best": 0.75}
+
+
+def test_the_oracles_own_rule_scores_what_the_run_does(tmp_path):
+    tiny = {"network": "linear", "domains": "glyphs,palettes", "components": 2, "task_free": True}
+    job = Job("vcbml", "three-domains", 1, 1.0, tuple(tiny.items()), oracle=True)
+    runner.complete(tmp_path, job, "smoke", Options())
+    found = entries.read(tmp_path, job, "smoke")["seeds"]["0"]
+    assert found["oracle"]["support"] == pytest.approx(found["by_domain"]["accuracy"][-1], abs=1e-4)
+
+
+def test_the_pacs_tables_average_over_held_out_domains_within_each_seed():
+    def entry(*unseen):
+        own = ({"target_accuracy": u, "average_accuracy": 0.7} for u in unseen)
+        seeds = {str(i): s | {"seen_accuracies": [0.9, 0.8 - i / 10]} for i, s in enumerate(own)}
+        return {"method": "quantile", "seeds": seeds}
+
+    stored = {("a", "x"): entry(0.5, 0.7), ("a", "y"): entry(0.3, 0.5)}
+    stored |= {("b", "x"): entry(0.6, 0.8), ("b", "y"): entry(0.3, 0.5)}
+    main, risk = (
+        re.sub(" +", " ", views.TABLES[f"quantile-pacs{n}"](stored)) for n in ("", "-risk")
+    )
+    assert "| a | 60.00 | 40.00 | 50.00 ± 14.14 | 75.00 ± 7.07 | 70.00 ± 0.00 |" in main
+    assert "| b | 55.00 ± 14.14 | +5.00 [+5.00, +5.00] |" in risk
 
 
 def test_paired_intervals_match_scipy():

@@ -48,7 +48,7 @@ def accuracies(learner: Learner, state: State, stream: Stream) -> dict[str, list
     state, by_domain = jax.device_put(state), []
     for test in stream.tests:
         batches = map(jax.device_get, stream.iterate(test))
-        episodes = (trees.take(b, i) for b in batches for i in np.flatnonzero(parts.is_real(b)))
+        episodes = (trees.take(b, i) for b in batches for i in range(parts.is_real(b).sum()))
         by_domain.append([one(jax.random.key(i), state, each) for i, each in enumerate(episodes)])
     return {
         rule: [float(np.mean([each[rule] for each in domain])) for domain in by_domain]

@@ -82,7 +82,8 @@ def _pacs(entries: Entries) -> str:
 
 def _pacs_risk(entries: Entries) -> str:
     """A change is from the same method's first row, which has no risk measure."""
-    rows, plain = [], {}
+    rows = []
+    plain: dict[str, np.ndarray] = {}
     for name, method in {name: entry["method"] for (name, _), entry in entries.items()}.items():
         values = _over_domains(entries, name).mean(1)
         first = plain.setdefault(method, values)

@@ -90,7 +90,7 @@ _SWITCHING = {
 
 def _encoded(method: str, seconds: float, **own: tuple[float, float]) -> Job:
     """The same tuning on features, where lower rates do better."""
-    grid = dict(_episodic(method, seconds, **own).grid) | {"learning_rate": (1e-3, 3e-3)}
+    grid = dict(_episodic(method, seconds, 3, **own).grid) | {"learning_rate": (1e-3, 3e-3)}
     return Job(method, "four-domains-features", 3, seconds, grid=tuple(grid.items()))
 
 
@@ -100,7 +100,7 @@ _ENCODED = {
         _encoded("toe", 20),
         _encoded("tfs", 20),
         _encoded("ftml", 20),
-        _encoded("osml", 40),
+        _encoded("osml", 60),
         _encoded("dpmm", 60, concentration=(1.0, 10.0)),
         _encoded("osaka", 30),
         _encoded("bomvi", 60, nu=(0.01, 0.1)),

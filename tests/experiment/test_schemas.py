@@ -180,6 +180,19 @@ def test_an_encoder_serves_episodes_benchmarks_and_lora(home, tmp_path, flags, m
     assert cljax.load_run(tmp_path / "a").state.params
 
 
+def test_plda_learns_from_an_encoder_resumes_and_serves_any_number_of_ways(home, tmp_path):
+    flags = ("--method", "plda", "--data", home / "p.npz", "--encoder", home / "vit")
+    flags += ("--encoder-dtype", "bfloat16", "--ways", 2, "--shots", 1, "--budget", "smoke")
+    assert train(tmp_path / "a", *flags) == 0 and stopped(tmp_path / "b", *flags, after=3) == 1
+    assert train(tmp_path / "b", "--resume") == 0
+    assert_same(tmp_path / "a", tmp_path / "b")
+    assert (
+        results(tmp_path / "a")["encoder"] == encoders.load(home / "vit", dtype="bfloat16").record
+    )
+    x, names = np.random.default_rng(0).integers(0, 256, (3, 16, 16, 3), np.uint8), ["a", "b", "c"]
+    assert cljax.load_run(tmp_path / "a").adapt(x, names).predict(x).values.tolist() == names
+
+
 def test_a_first_stage_of_its_own_size_and_an_order_of_classes(home):
     given = {"scenario": "splits", "stages": 3, "first_classes": 4, "class_order": "1993"}
     config = resolve("sgd", sources=[str(home / "p.npz")], given=given | {"epochs": 1})
