@@ -4,6 +4,7 @@ A *group* is the runs that advance together. Every per-run array has a leading a
 """
 
 import functools
+import gc
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
@@ -172,6 +173,13 @@ class Layout:
 
 
 _layout = functools.cache(Layout)  # Runs in one process then share compiled programs.
+
+
+def forget_programs() -> None:
+    """Frees what has been compiled. A process can map only so many programs into its memory."""
+    _layout.cache_clear()
+    jax.clear_caches()
+    gc.collect()
 
 
 def layout_of(

@@ -133,6 +133,7 @@ _ZHANG = _ZHANG_INNER_LOOP | {
     "learning_rate": [1e-3, 1e-3, 1e-4, 1e-4],
     "nu": [0.05, 0.005, 1.0, 1.0],
     "inner_kl_weight": 8e-5,
+    "kl_phi_scale": 8e-5,
     "outer_support_weight": 1.0,
     "model_inputs": False,
     "trial_episodes": 300 * 32,
@@ -167,6 +168,7 @@ _FOUR_DOMAINS = Benchmark(
     # Chosen on validation classes: with the published values, a short run learns less.
     defaults={
         "inner_kl_weight": 1e-5,
+        "kl_phi_scale": 1e-5,
         "outer_support_weight": 0.0,
         "means": "two",
         "test_input_scale": 0.001,
@@ -181,6 +183,7 @@ _ON_DINOV2 = {
     "pooling": "class",
     "width": 32,
     "episodes": 4000,
+    "kl_phi_scale": 8e-5,
 }
 _SPLIT_MNIST = Benchmark(
     family="stream",

@@ -20,6 +20,7 @@ class Job:
         tuned_as: The job whose choice this one takes instead.
         tuning_seeds: How many seeds, counting up from `TUNING_SEED`, score each candidate.
         budget: One that takes the place of the command's, unless that is "smoke".
+        published: Settings that keep their published values, whatever the preset has.
         oracle: Also store what mixing its components by the query labels would score.
     """
 
@@ -32,11 +33,12 @@ class Job:
     tuned_as: "Job | None" = None
     tuning_seeds: int = 1
     budget: str = ""
+    published: tuple[tuple[str, Any], ...] = ()
     oracle: bool = False
 
     def config(self, budget: str, **more: Any) -> Config:
         budget = budget if budget == "smoke" else self.budget or budget
-        given, seeds = dict(self.given) | more, range(self.seeds)
+        given, seeds = dict(self.published + self.given) | more, range(self.seeds)
         return resolve(self.method, self.benchmark, budget=budget, seeds=seeds, given=given)
 
     def tuning(self, budget: str) -> Config | None:

@@ -57,6 +57,7 @@ def _run(name: str, folder: Path, budget: str, options: Options) -> None:
     waiting = _waiting(name, folder, budget)
     if not waiting:
         return
+    from cljax.engine.devices import forget_programs
     from cljax.experiment import build_data, run
     from cljax.reproduction import runner
 
@@ -68,6 +69,8 @@ def _run(name: str, folder: Path, budget: str, options: Options) -> None:
         print(f"[{number}/{len(waiting)}] {job.name}: about {left:.0f} min left", file=sys.stderr)
         runner.complete(folder, job, budget, options)
         done += guess
+        if job.config(budget).family == "episodic":
+            forget_programs()
 
 
 def _show(name: str, folder: Path, budget: str) -> None:

@@ -59,7 +59,11 @@ _FOUR = {
         _episodic("dpmm", 900, 3, concentration=(1.0, 10.0)),
         _episodic("osaka", 400, modulation=(0.25, 2.5)),
         _episodic("bomvi", 350, nu=(0.01, 0.1)),
-        replace(_episodic("vcbml", 700, 3, nu=(0.01, 0.1)), oracle=True),
+        replace(
+            _episodic("vcbml", 700, 3, nu=(0.01, 0.1)),
+            oracle=True,
+            published=(("kl_phi_scale", 8e-5),),
+        ),
         _episodic("maml", 300, 3),
         _episodic("anil", 170),
         _episodic("reptile", 370),
@@ -112,10 +116,6 @@ _ENCODED = {
         _encoded("routed", 15, scale=(4.0, 10.0)),
     )
 }
-
-
-def _varied(method: str, **given: Any) -> Job:
-    return replace(_like(_ENCODED["vcbml"], method, **given), seeds=3)
 
 
 _PLDA = Job("plda", "four-domains-features", 3, 30)
@@ -275,8 +275,10 @@ TARGETS = {
     "vcbml-features-ablations": Target(
         "the ablations there",
         {"vcbml": _ENCODED["vcbml"]}
-        | {name: _varied(name) for name in ("vcbml-delta", "vcbml-map", "vcbml-nor")}
-        | {"vcbml --components 1": _varied("vcbml", components=1)},
+        | {
+            name: replace(_like(_ENCODED["vcbml"], name), seeds=3)
+            for name in ("vcbml-delta", "vcbml-map", "vcbml-nor")
+        },
     ),
     "vcbml-inputs": Target(
         "VC-BML with and without a model of its inputs",
