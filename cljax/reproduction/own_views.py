@@ -50,6 +50,7 @@ def _switching(entries: Entries) -> str:
             " ".join(str(s["by_domain"].get("components", "")) for s in entry["seeds"].values()),
         ]
         for method, entry in entries.items()
+        if entry["seeds"]
     )
     return markdown(("Method", "Seeds", "Online", "Final test mean", "Components"), rows)
 

@@ -84,7 +84,8 @@ def dpmm(
     passes 0.95 * episodes / (open components + 1).
 
     This follows summaries of the paper. Counts have a floor, so that an old component can return,
-    and predictions are weighted as `vcbml`'s are. The other arguments are `maml`'s.
+    and predictions are weighted as `vcbml`'s are without its input model. The other arguments are
+    `maml`'s.
 
     Args:
         components: The most components that may open.
