@@ -12,9 +12,9 @@ import optax
 import pytest
 
 import cljax
-from cljax import testing
+from cljax import testing, trees
 from cljax.methods.registry import METHODS
-from tests.helpers import DISTINCT, SMALL
+from tests.helpers import DISTINCT, SMALL, stacked
 
 SIZES = {"memory_size": 12, "replay_size": 4, "components": 2, "anchors": 4, "anchor_steps": 2}
 SIZES |= {"comparisons": 2, "fisher_examples": 8, "trial_episodes": 12, "pathways": 2}
@@ -46,6 +46,21 @@ def test_every_method_keeps_the_contract(name, check, monkeypatch):
         monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     with jax.numpy_rank_promotion("raise" if check == "jit_equals_eager" else "allow"):
         getattr(contract(name), check)()
+
+
+@pytest.mark.parametrize("name", ["vcbml", "routed", "plda"])
+def test_a_mixture_factors_and_solves_one_matrix_at_a_time(name):
+    """A CPU's batched LAPACK call waits for the pool that it runs in, so two at once can hang."""
+    learner, data, key = build(name), testing.toy_episodes(), jax.random.key(0)
+
+    def stage(sample):
+        state, _ = learner.begin_stage(key, learner.init(key, data), sample)
+        state, _ = learner.step(key, state, data)
+        return learner.predict(key, state, data.query.x[0], support=trees.take(data.support, 0))
+
+    text = jax.jit(stage).trace(stacked(*[data] * 6)).lower(lowering_platforms=("cpu",)).as_text()
+    calls = re.findall(r"@lapack_\w+\(.*: \(tensor<([\dx]+)xf32>", text)
+    assert calls and all(shape.count("x") == 1 for shape in calls)
 
 
 def test_weight_averaging_keeps_it_with_a_learner_that_has_hooks():

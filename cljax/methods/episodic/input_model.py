@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.fft
+from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import solve_triangular
 
 from cljax import trees
@@ -224,6 +225,9 @@ def _novelty(whole: Posterior, statistics: Array, weights: Array) -> Array:
     return fit - len(whole.mean) / 2 * jnp.log1p(g)
 
 
+# On a CPU, a batched LAPACK call waits for the thread pool that it runs in, so two at once can
+# deadlock. Under `vmap`, these two functions therefore loop.
+@sequential_vmap
 def _root(posterior: Posterior, scale: Scalar) -> Array:
     """The Cholesky factor of the scaled scatter, kept regular where a statistic never varies."""
     diagonal = jnp.diag(posterior.scatter)
@@ -231,6 +235,7 @@ def _root(posterior: Posterior, scale: Scalar) -> Array:
     return jnp.linalg.cholesky(scale * (posterior.scatter + jnp.diag(floor)))
 
 
+@sequential_vmap
 def _distances(root: Array, deviations: Array) -> Array:
     return jnp.square(solve_triangular(root, deviations.T, lower=True)).sum(0)
 
