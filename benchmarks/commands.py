@@ -107,7 +107,7 @@ def by_cores(cache: Path) -> list[dict[str, Any]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", type=Path, required=True)
-    parser.add_argument("--against", default="7326c1d")
+    parser.add_argument("--against", default="HEAD", help="a commit with the same methods")
     parser.add_argument("--rounds", type=int, default=3, help="for the commands that take seconds")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:

@@ -43,15 +43,10 @@ def main() -> None:
         )
 
     group = group_for(data_dir)
-    before, compiled = (
-        group.to_host(group.state)[0].params.mean["head"],
-        group.layout.compile_seconds,
-    )
-    work = group.advance(lambda kind: 1)
-    seconds = common.seconds(lambda: next(w for w in work if w[0] == "train"))
+    before = group.to_host(group.state)[0].params.mean["head"]
+    next(kind for kind, _ in group.advance(lambda kind: 1) if kind == "train")
     after = group.to_host(group.state)[0].params.mean["head"]
     step = common.shown(
-        seconds=round(seconds - group.layout.compile_seconds + compiled, 1),
         loss=round(group.records[0].stages[0]["loss"], 3),
         median_move=float(np.median(np.abs(after["kernel"] - before["kernel"])[0])),
     )

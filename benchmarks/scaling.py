@@ -9,6 +9,7 @@ import statistics
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -82,11 +83,14 @@ def stepper(learner: cljax.Learner, state: Any, data: Any, count: int) -> common
 
 def components(data_dir: str | None) -> Rows:
     model, optimizer, data = cljax.networks.conv4(5, width=32), optax.adam(1e-4), common.episodes()
+    # The model of the inputs would spare most components their adaptation.
+    vcbml = partial(cljax.vcbml, model, optimizer, model_inputs=False)
     learners = {
         "maml": cljax.maml(model, optimizer),
-        "one": cljax.vcbml(model, optimizer, components=1),
-        "six": cljax.vcbml(model, optimizer),
-        "samples": cljax.vcbml(model, optimizer, components=1, weight_samples=3),
+        "one": vcbml(components=1),
+        "six": vcbml(),
+        "samples": vcbml(components=1, weight_samples=3),
+        "inputs": vcbml(model_inputs=True),
     }
     works = {n: stepper(one, jax.jit(one.init)(KEY, data), data, 1) for n, one in learners.items()}
     four = jax.jit(learners["six"].init)(KEY, data)
@@ -100,6 +104,7 @@ def components(data_dir: str | None) -> Rows:
     yield ratio("The same for each of 4 open components", t["four"] / 4, t["maml"], "ms")
     yield ratio("The same for each of 3 weight samples", t["samples"] / 3, t["maml"], "ms")
     yield ratio("`vcbml` with 5 closed components, against none", t["six"], t["one"], "ms")
+    yield ratio("`vcbml` with its model of the inputs, against none", t["inputs"], t["six"], "ms")
 
 
 def seeds(data_dir: str | None) -> Rows:

@@ -27,7 +27,11 @@ Case = tuple[str, Callable[..., Any], Any, Any, int]
 
 
 def product_flops(jaxpr: Any, branch: Callable[..., float]) -> float:
-    """The floating-point operations in a program's matrix products and convolutions."""
+    """The floating-point operations in a program's matrix products and convolutions.
+
+    A loop whose length depends on the data counts once. That is right for a mixture of one
+    component, but not for GEM's passes over its memory.
+    """
     total = 0.0
     for equation in jaxpr.eqns:
         name, options = equation.primitive.name, equation.params
@@ -136,7 +140,7 @@ def main() -> None:
                 compile_seconds=round(repeated.compile_seconds, 2),
                 microseconds=round(1e6 * each, 1),
                 peak_megabytes=round(common.peak_bytes(repeated.program) / 1e6, 2),
-                share_of_product_rate=round(flops / each / rates[-1], 2),
+                share_of_product_rate="" if "`gem`" in name else round(flops / each / rates[-1], 2),
             )
         )
     common.save("steps", rows, product_gflops=round(statistics.median(rates) / 1e9))
