@@ -150,7 +150,8 @@ def test_episodic_jobs_share_one_tuning_and_fill_every_view(tmp_path, monkeypatc
     grid = (("learning_rate", (0.02, 1e30)),)
     parent = Job("dpmm", "four-domains", 1, 1.0, tuple(tiny.items()), grid)
     child = replace(parent, given=(*parent.given, ("concentration", 2.0)), grid=(), tuned_as=parent)
-    runner.complete(tmp_path, child, "smoke", Options())
+    (tmp_path / "data" / "mini_imagenet").mkdir(parents=True)  # In place of the user's own copy.
+    runner.complete(tmp_path, child, "smoke", Options(data_dir=str(tmp_path / "data")))
     entry, tuned = (entries.read(tmp_path, job, "smoke") for job in (child, parent))
     assert entry["chosen"] == tuned["sweep"]["winner"] == {"learning_rate": 0.02}
     assert not tuned["seeds"] and parent.tuning("paper") is None
