@@ -44,7 +44,7 @@ def load(folder, text, **options):
         "400,500,label\n" + BODY,
         CLEAN.replace(",owl", ', "owl"'),
         CLEAN.replace("owl\n", "owl,,\n", 1),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
         "0,1,2\n" + BODY,
     ],
 )
