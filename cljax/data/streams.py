@@ -120,6 +120,7 @@ class Stream:
         classes: The outputs that a network needs.
         episodic: Whether its steps are meta-batches of episodes, not batches.
         hosted: Whether the inputs stay on the host. Plans then hold the inputs themselves.
+        learnt: The domains that were trained on before it began.
     """
 
     numbering: Numbering
@@ -128,6 +129,7 @@ class Stream:
     classes: int
     episodic: bool = False
     hosted: bool = False
+    learnt: tuple[str, ...] = ()
 
     @property
     def regression(self) -> bool:
@@ -151,6 +153,10 @@ class Stream:
     def trained(self) -> np.ndarray:
         """Whether each stage trains on each domain [S, D], for `cljax.metrics`."""
         return np.array([np.isin(self.domains, stage.domains) for stage in self.stages])
+
+    def met(self, stages: int) -> np.ndarray:
+        """Whether each domain has been trained on, once so many stages have begun [D]."""
+        return self.trained[:stages].any(0) | np.isin(self.domains, self.learnt)
 
     def iterate(self, feed: Feed) -> Iterator[Tree]:
         """A stage's or a test's data, step by step, for a loop of your own."""

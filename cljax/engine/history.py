@@ -168,6 +168,12 @@ def measured(name: str, tests: Sequence[dict[str, Any]]) -> np.ndarray:
     return function(*(np.array([test[need] for test in tests]) for need in needs))
 
 
+def overall(tests: Sequence[dict[str, Any]]) -> float:
+    """The main measure over all the examples of some domains' `totals`."""
+    values = measured(measures_of(tests[0])[0], tests)
+    return float(np.average(values, weights=[test["count"] for test in tests]))
+
+
 def rows_of_steps(run: Run, stage: int, start: int, info: dict[str, np.ndarray]) -> list[Row]:
     """A row for each step. A short vector in the info becomes "name/0", "name/1" and so on."""
     first = run.stream.starts[stage] + start + 1

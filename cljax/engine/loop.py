@@ -286,15 +286,14 @@ class Group:
 
     def _check(self, pace: Pace) -> Work:
         run, at = self.runs[0], self.records[0]
-        seen = np.flatnonzero(run.stream.trained[: at.stage + 1].any(0)).tolist()
+        seen = np.flatnonzero(run.stream.met(at.stage + 1)).tolist()
         rows = yield from self._test(seen, pace)
         for index, (record, row) in enumerate(zip(self.records, rows, strict=True)):
             values = history.measured(history.measures_of(row[0])[0], row)
-            overall = float(np.average(values, weights=[test["count"] for test in row]))
             by_test = dict(zip(seen, values.tolist(), strict=True))
             scores = [by_test.get(test) for test in range(len(run.stream.tests))]
             position = {"stage": at.stage, "step": run.steps_taken(at)}
-            record.checks.append(position | {"scores": scores, "overall": overall})
+            record.checks.append(position | {"scores": scores, "overall": history.overall(row)})
             self._observe_test(index, scores)
 
     def _test(self, tests: Sequence[int], pace: Pace) -> Any:

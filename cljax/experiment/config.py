@@ -110,6 +110,13 @@ class Options:
     process_id: Natural = 0
 
 
+def weakness(settings: dict[str, Any]) -> str:
+    """Why a run's settings would understate its method, or else nothing."""
+    if settings.get("mixing") == "union" and settings.get("epochs") == 1:
+        return "gives its memory little weight in a single pass: try --mixing equal"
+    return ""
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 

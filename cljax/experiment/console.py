@@ -1,6 +1,7 @@
 """What the program prints."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,9 +12,9 @@ import rich.progress
 import rich.table
 from rich import box
 
-from cljax.data import Schema
-from cljax.engine.history import Record
-from cljax.experiment.config import Config, flag, settings_of
+from cljax.data import Schema, Stream
+from cljax.engine.history import Record, overall
+from cljax.experiment.config import Config, flag, settings_of, weakness
 from cljax.experiment.presets import BUILT_IN
 
 _ACTIVITY = {"train": "training", "test": "testing"}
@@ -89,6 +90,8 @@ class Console:
                 f"{config.method} acts where stages begin and end, and a task-free run tells it of "
                 "neither: that part of the method is off"
             )
+        if cause := weakness(config.settings):
+            self.warn(f"{config.method} {cause}")
         if (
             config.budget in config.preset.budgets.keys() - {"smoke", "long"}
             and devices[0].platform == "cpu"
@@ -118,16 +121,17 @@ class Console:
             text = f"{_title(names)}: {_ACTIVITY[kind]}, stage {stage + 1} of {stages}"
             self._bar.update(self._task, advance=steps, description=text)
 
-    def stage_done(self, names: Sequence[str], records: Sequence[Record], stages: int) -> None:
+    def stage_done(self, names: Sequence[str], records: Sequence[Record], stream: Stream) -> None:
         at, task = records[0], self._bar.tasks[-1]
         if any(record.stages[-1].get("mixture_full") for record in records):
             self.warn(f"stage {at.stage} wanted a component, but all are open: raise --components")
         if at.tests and not self._err.is_terminal:  # A log gets lines in place of a bar.
-            name, mean = at.measures[0], np.mean([record.latest() for record in records])
+            name, met = at.measures[0], stream.met(at.stage)
+            mean = np.mean([overall([*itertools.compress(r.tests[-1], met)]) for r in records])
             shown = f"{mean:.1%}" if name == "accuracy" else f"{mean:.4g}"
             left = "" if task.time_remaining is None else f", {task.time_remaining:.0f} s left"
             self._err.print(
-                f"{_title(names)}: stage {at.stage} of {stages} done, mean {name} "
+                f"{_title(names)}: stage {at.stage} of {len(stream.stages)} done, {name} so far "
                 f"{shown} ({task.percentage:.0f}% of the work{left})"
             )
 

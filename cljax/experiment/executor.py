@@ -142,7 +142,7 @@ class Executor:
             if kind == "stage":
                 if at.stage == stages:
                     self._note_memorisation(group)
-                self.console.stage_done(names, group.records, stages)
+                self.console.stage_done(names, group.records, group.runs[0].stream)
             if saving or lost:
                 self._save(names, group.records, watch.look())
                 saved = time.perf_counter()

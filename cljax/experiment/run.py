@@ -51,6 +51,9 @@ def train(config: Config, options: Options, callback: Callback | None = None) ->
     if parent:
         starts, earlier = _inherited(config, parent, options, console)
     streams = streams_of(config, datasets, continuation.beside(earlier, datasets))
+    if parent and earlier:
+        learnt = tuple(name for stage in parent.results["stage_domains"] for name in stage)
+        streams = {seed: replace(stream, learnt=learnt) for seed, stream in streams.items()}
     callback = plugins.imported_function(options.callback) if options.callback else callback
     stream = streams[config.seeds[0]]
     data, schema = results.data_of(stream), stored_schema(build_data.schema_of(datasets[0]))

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 from dataclasses import replace
 
@@ -71,6 +72,30 @@ def test_forgetting_shows_and_the_earlier_folder_is_left_alone(first, tmp_path, 
     assert_same(tmp_path / "2", tmp_path / "broken", "seed-1")
     assert train(tmp_path / "2", "--from", tmp_path / "broken", "--data", new, "--resume") == 2
     assert "--from was" in capsys.readouterr().err
+
+
+def test_tests_within_a_stage_cover_what_earlier_runs_learnt(tmp_path, capsys):
+    a, b, never, c = (
+        table(tmp_path / f"{n}.csv", [2 * n, 2 * n + 1], 40 + 40 * n) for n in range(4)
+    )
+    flags = ("--method", "sgd", "--width", 8, "--learning-rate", 0.03, "--epochs", 30)
+    assert train(tmp_path / "1", *flags, "--data", a, b, never, "--held-out", 2) == 0
+    flags = ("--from", tmp_path / "1", "--data", c, "--held-out", "none", "--test-every", 10)
+    assert train(tmp_path / "2", *flags) == 0
+    found, sizes = results(tmp_path / "2"), np.array([8, 16, 32])
+    accuracy, metrics = np.array(found["accuracy"][0], float)[:, [0, 1, 3]], found["metrics"]
+    scores = np.array([check["scores"] for check in found["checks"][0]], float)
+    assert np.isnan(scores[:, 2]).all()
+    assert metrics["anytime_accuracy"]["mean"] == pytest.approx(
+        np.mean(scores[:, [0, 1, 3]] @ sizes / 56)
+    )
+    gap = np.max((accuracy[2, :2] - scores[:, :2]) @ sizes[:2] / 24)
+    assert gap > 0.2 and metrics["stability_gap"]["mean"] == pytest.approx(gap)
+
+    # A log's lines count the same examples: none of a class that is yet to come.
+    logged = re.findall(r"done, accuracy so far ([\d.]+)%", capsys.readouterr().err)
+    seen = [accuracy[n, :n] @ sizes[:n] / sizes[:n].sum() for n in (1, 2, 3)]
+    assert logged == [f"{100 * value:.1f}" for value in seen]
 
 
 def test_a_run_that_may_keep_nothing_keeps_nothing_and_says_what_that_hides(
