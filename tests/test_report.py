@@ -14,7 +14,7 @@ from PIL import Image
 from cljax import InputError, report
 from cljax.experiment import plots
 from cljax.experiment.console import percent
-from cljax.reporting import figures, finished, writers
+from cljax.reporting import comparison, figures, finished, writers
 from tests.helpers import ROOT, finish, results, start, train
 
 HOSTILE = r"=1+1 <script>x</script> $\bad{ a_b|c & 5%"
@@ -255,6 +255,25 @@ def test_runs_of_one_name_are_pooled_over_class_orders_if_nothing_else_differs(h
     for paths, message in (([one, one], "same seed"), ([one, other], "differ in width")):
         with pytest.raises(InputError, match=message):
             finished.load(paths, ["ER", "ER"])
+
+
+def test_a_method_whose_steps_have_no_loss_gets_no_loss_curve(home, tmp_path):
+    assert train(tmp_path, "--method", "ncm", "--budget", "smoke", "--examples", 200) == 0
+    runs = finished.load([str(tmp_path), str(home / "sgd")], None)
+    tests, losses = figures.learning_curves(runs).axes
+    assert [line.get_color() for line in losses.lines] == [tests.lines[1].get_color()]
+
+
+@pytest.mark.parametrize(
+    ("mixing", "epochs", "warned"), [("union", 1, True), ("equal", 1, False), ("union", 5, False)]
+)
+def test_a_baseline_that_one_pass_weakens_is_named(home, mixing, epochs, warned):
+    (run,) = finished.load([str(home / "er")], ["WA"])
+    run.results["config"] |= {"mixing": mixing, "epochs": epochs}
+    found = comparison.warnings([run])
+    assert [text.startswith("WA ") and "--mixing equal" in text for text in found] == [
+        True
+    ] * warned
 
 
 @pytest.mark.parametrize("count", [20, 40])

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import scipy.stats
 
-from cljax.experiment.config import flag
+from cljax.experiment.config import flag, weakness
 from cljax.reporting.finished import Finished
 
 _SHOWN = ("average", "target", "online", "anytime", "forgetting")
@@ -149,7 +149,7 @@ def tables(runs: Sequence[Finished], spread: Spread) -> list[Table]:
 
 
 def warnings(runs: Sequence[Finished]) -> list[str]:
-    """How each run differs from the first in what it was given, and sweeps that were too narrow."""
+    """How each run differs from the first in what it was given, and what may understate it."""
     first, found = runs[0], []
     for run in runs[1:]:
         theirs, own = first.results["config"], run.results["config"]
@@ -177,6 +177,8 @@ def warnings(runs: Sequence[Finished]) -> list[str]:
                 f"{run.name} shares no seed and class order with {first.name}, so nothing is paired"
             )
     for run in runs:
+        if cause := weakness(run.results["config"]):
+            found.append(f"{run.name} {cause}")
         sweep = run.results.get("sweep", {})
         for name, chosen in sweep.get("winner", {}).items():
             tried = sorted({values[name] for values in sweep["candidates"]})

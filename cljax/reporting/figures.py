@@ -49,8 +49,10 @@ def learning_curves(runs: Runs) -> Figure:
 
     Where stages bring new classes, or a run goes on from another, the mean is over the test
     examples of the stages so far. A run that has one stage, beside longer ones, is a dashed line.
+    A method whose steps take no gradient has no loss.
     """
-    figure, (tests, losses) = _panels(2, 4.8, 3.6)
+    curves = {index: curve for index, run in enumerate(runs) if (curve := _loss_curve(run))}
+    figure, (tests, *losses) = _panels(2 if curves else 1, 4.8, 3.6)
     for index, run in enumerate(runs):
         scores, unit = scores_of(run.results)
         weights = np.ones(scores.shape)
@@ -63,15 +65,11 @@ def learning_curves(runs: Runs) -> Figure:
             band(tests, np.array([1, longest]), means[:, [-1, -1]], _colour(index), run.name, "--")
         else:
             band(tests, rows, means, _colour(index), run.name, "o-")
-        logged = list(map(run.steps, run.repeats))
-        if length := min(map(len, logged)):
-            steps, *values = _binned(
-                [_column(logged[0], "step"), *(_column(s, "loss") for s in logged)], length
-            )
-            band(losses, steps, np.array(values), _colour(index))
     tests.set(xlabel="stages finished", ylabel=unit)
     tests.xaxis.set_major_locator(MaxNLocator(integer=True))
-    losses.set(xlabel="step", ylabel="training loss")
+    for index, (steps, *values) in curves.items():
+        band(losses[0], steps, np.array(values), _colour(index))
+        losses[0].set(xlabel="step", ylabel="training loss")
     return with_legend(figure)
 
 
@@ -195,6 +193,15 @@ def _colour(index: int) -> Any:
 
 def _column(rows: Sequence[dict[str, float]], name: str) -> np.ndarray:
     return np.array([row.get(name) for row in rows], float)
+
+
+def _loss_curve(run: Finished) -> list[np.ndarray]:
+    """The steps and each repeat's losses, or nothing if no loss was logged but zero."""
+    logged = list(map(run.steps, run.repeats))
+    losses = [_column(rows, "loss") for rows in logged]
+    if not all(loss.any() for loss in losses):
+        return []
+    return _binned([_column(logged[0], "step"), *losses], min(map(len, logged)))
 
 
 def _binned(columns: Sequence[np.ndarray], length: int, points: int = _POINTS) -> list[np.ndarray]:
