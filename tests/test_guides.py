@@ -114,7 +114,7 @@ def test_drifting_table(follow, data_dir, tmp_path):
 def test_paper(follow, tmp_path):
     shorter = {"200 500 --class-orders 1993 1994 1995": "200 --class-orders 1993 --examples 3000"}
     shorter |= {"er derpp icarl bic mine": "icarl mine", "ER DER++ iCaRL BiC": "iCaRL"}
-    said = follow("paper", shorter | {"0.003,0.01,0.03,0.1,0.3,1": "0.03,0.1"}, optimised=False)
+    said = follow("paper", shorter | {"0.003,0.01,0.03,0.1,0.3,1,3": "0.03,0.1"}, optimised=False)
     assert re.search(r"Ours +1 +[6-9]\d\.", said[1]) and (tmp_path / "paper.pdf").exists()
     assert results(tmp_path / "runs/ablation")["metrics"]["stability_gap"]["mean"] > 0
 
