@@ -220,6 +220,32 @@ def test_bic_holds_out_a_balanced_set_and_fits_the_line_that_scipy_does():
     assert run.info["loss"] == pytest.approx(each.mean(), abs=2e-3)
 
 
+def test_bic_holds_out_old_and_new_classes_when_it_has_no_room_for_all():
+    learner = cljax.bic(MODEL, optax.sgd(RATE), memory_size=20, memory_per_class=4)
+    begin, end = jax.jit(learner.begin_stage), jax.jit(learner.end_stage)
+    first, second = stacked(points(0, [0, 1, 2], 4)), stacked(points(1, [3], 12))
+    state, _ = end(KEY, begin(KEY, learner.init(KEY, OLD), first)[0], first)
+    for seed in range(10):
+        begun, _ = begin(jax.random.key(seed), state, second)
+        held = jax.tree.map(np.array, parts.stored_examples(begun.extras["held_out"]))
+        assert held.mask.all() and sorted(held.y == 3) == [False, True]
+
+    def objective(line):  # The one old example stands for three classes.
+        z = held.x @ np.float64(state.params["kernel"])[:, :4]
+        logs = log_softmax(np.c_[z[:, :3], line[0] * z[:, 3] + line[1]], axis=1)
+        return -logs[[0, 1], held.y] @ np.where(held.y == 3, 0.25, 0.75) + 0.05 * line[1] ** 2
+
+    info = end(KEY, begun, second)[1]
+    best = scipy.optimize.minimize(objective, [1, 0]).fun
+    assert objective([info["scale"], info["shift"]]) == pytest.approx(best, abs=1e-3)
+
+
+def test_bic_corrects_nothing_if_no_old_exemplar_can_be_held_out():
+    run = Course(cljax.bic, memory_size=12, memory_per_class=1)
+    run.end(NEW)
+    assert (run.info["scale"], run.info["shift"]) == (1, 0)
+
+
 def test_bic_knows_its_held_out_examples_in_a_run_that_standardises_them():
     base = cljax.bic(MODEL, optax.sgd(RATE), memory_size=16, replay_size=4, held_out_parts=2)
 

@@ -41,7 +41,8 @@ def bic(
         the cross-entropy on that set + 0.05 b^2
 
     The correction lasts until the next stage begins, and goes on in that stage's teacher. A class
-    that comes back counts as new.
+    that comes back counts as new. A set with no room for every class takes old and new ones in
+    turn. If either kind has no example to spare, nothing is corrected.
 
     Args:
         memory_size: The examples that the memory holds, in equal shares for the classes so far.
@@ -89,7 +90,7 @@ def bic(
     def begin_stage(key: Key, state: State, sample: Batch) -> tuple[State, Info]:
         state, info = base.begin_stage(key, state, sample)
         pool = parts.joined(parts.stored_examples(state.memory), parts.flattened(sample))
-        rows, real = _balanced(key, pool, parts.seen_classes(state), room)
+        rows, real = _balanced(key, pool, state.extras["current"], parts.seen_classes(state), room)
         held = trees.take(pool, rows)
         examples = parts.examples_of(held, checksum=checksums(held.x))
         empty = buffers.empty(trees.take(examples, 0), capacity=room)
@@ -122,9 +123,11 @@ def _corrected(line: Array, logits: Array) -> Array:
 
 
 def _fit(logits: Array, held: Batch, new: Array, seen: Array) -> Array:
-    """The scale and the shift. Each class that is held out counts equally."""
-    counts = jnp.zeros(len(seen)).at[held.y].add(held.mask)
-    weights = held.mask / jnp.maximum(counts[held.y] * (counts > 0).sum(), 1)
+    """The scale and the shift. The held-out classes of a kind, old or new, stand for all of it."""
+    counts, kinds = jnp.zeros(len(seen)).at[held.y].add(held.mask), new.astype(int)
+    classes, present = (jnp.zeros(2).at[kinds].add(some) for some in (seen, counts > 0))
+    shares = classes / jnp.maximum(present * seen.sum(), 1) * (present > 0).all()
+    weights = held.mask * shares[kinds[held.y]] / jnp.maximum(counts[held.y], 1)
 
     def objective(fitted: Array) -> Array:
         corrected = losses.among(seen, _corrected(_line(fitted, new), logits))
@@ -140,13 +143,15 @@ def _fit(logits: Array, held: Batch, new: Array, seen: Array) -> Array:
     return jax.lax.fori_loop(0, _FITTING_STEPS, step, (start, adam.init(start)))[0]
 
 
-def _balanced(key: Key, pool: Batch, seen: Array, count: int) -> tuple[Array, Array]:
+def _balanced(key: Key, pool: Batch, new: Array, seen: Array, count: int) -> tuple[Array, Array]:
     """Random rows [count], one of each class in turn, and which are real. Half a class stays."""
     labels, noise = jnp.where(pool.mask, pool.y, len(seen)), jax.random.uniform(key, pool.y.shape)
     ranks = buffers.ranks_in_class(labels, noise)
     sizes = jnp.zeros(len(seen) + 1, int).at[labels].add(1)
     allowed = pool.mask & (ranks < sizes[labels] // 2)
     # Ties are broken by class, and not by example, or large classes would win them.
-    turns = jax.random.permutation(jax.random.fold_in(key, 1), len(seen) + 1)[labels]
-    rows = jnp.lexsort((turns, ranks, ~allowed))[:count]
+    turns = jax.random.permutation(jax.random.fold_in(key, 1), len(seen) + 1)
+    # The first round, which may not fit, alternates between old and new classes.
+    places = buffers.ranks_in_class(jnp.pad(seen.astype(int) + new, (0, 1)), turns)
+    rows = jnp.lexsort((turns[labels], places[labels] * (ranks == 0), ranks, ~allowed))[:count]
     return rows, allowed[rows]
