@@ -98,7 +98,8 @@ def stability_gap(
         >>> float(stability_gap(accuracy, trained, jnp.array([3, 1]), checks, stages))
         50.0
     """
-    return jnp.nanmax(_pooled(accuracy[stages] - checks, _seen(accuracy, trained)[stages], sizes))
+    falls = _pooled(accuracy[stages] - checks, _seen(accuracy, trained)[stages], sizes)
+    return jnp.maximum(jnp.nanmax(falls), 0)
 
 
 def worst_accuracy(accuracy: Array) -> Array:

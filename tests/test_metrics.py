@@ -80,6 +80,7 @@ def test_the_class_incremental_metrics_of_a_matrix_worked_out_on_paper():
     assert metrics.minimum_accuracy(*shared, *within) == pytest.approx(0.45)
     assert metrics.stability_gap(*shared, *within) == pytest.approx(0.4)
     assert np.isnan(metrics.stability_gap(*shared, within[0][:1], STAGES[:1]))
+    assert metrics.stability_gap(*shared, np.ones((5, 3)), STAGES) == 0  # It never falls.
 
 
 def test_a_run_reports_them_and_both_kinds_of_accuracy_from_one_model():
