@@ -26,8 +26,9 @@ from cljax.experiment.console import Console
 from cljax.experiment.executor import Executor
 from cljax.experiment.problem import stored_schema
 from cljax.experiment.reopening import Reopened, reopened
-from cljax.experiment.store import atomic, checkpoints, folder, kept_tests
+from cljax.experiment.store import checkpoints, folder, kept_tests
 from cljax.experiment.store.logs import Callback, Logs
+from cljax.io import atomic
 from cljax.types import State
 
 

@@ -13,7 +13,8 @@ from typing import Any
 
 from cljax.checks import InputError, require
 from cljax.experiment.config import flag, settings_of
-from cljax.experiment.store import atomic, folder
+from cljax.experiment.store import folder
+from cljax.io import atomic
 
 FORMAT = 1
 LISTING = "grid.json"

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from cljax.checks import InputError
 from cljax.experiment.cli import Parser, exit_status
-from cljax.experiment.store import atomic
+from cljax.io import atomic
 
 _MARK = ".cljax-report"
 """Lists the files that a report wrote. An empty one stands for these:"""

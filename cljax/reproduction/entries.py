@@ -7,8 +7,8 @@ from typing import Any
 from cljax.checks import InputError
 from cljax.experiment.config import settings_of
 from cljax.experiment.presets import Values
-from cljax.experiment.store import atomic
 from cljax.experiment.stored_settings import changed_settings, completed
+from cljax.io import atomic
 from cljax.methods.registry import method_named
 from cljax.reproduction.jobs import Job
 

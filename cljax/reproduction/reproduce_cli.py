@@ -9,7 +9,7 @@ from cljax.checks import InputError, require
 from cljax.experiment.cli import Parser, exit_status
 from cljax.experiment.config import Options
 from cljax.experiment.presets import BUDGETS
-from cljax.experiment.store import atomic
+from cljax.io import atomic
 from cljax.reproduction import entries
 from cljax.reproduction.jobs import Job
 from cljax.reproduction.targets import TARGETS

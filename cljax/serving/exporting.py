@@ -1,6 +1,5 @@
 """Writes a run's predictor, encoder included, through `jax.export`."""
 
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +8,9 @@ import jax.export
 import jax.numpy as jnp
 
 import cljax
-from cljax.checks import RunFailed
 from cljax.data import Schema
 from cljax.experiment.build_encoder import encoder_of
-from cljax.experiment.store import atomic
+from cljax.io import atomic
 from cljax.serving.trained import Trained
 from cljax.types import Array, Info
 
@@ -47,19 +45,12 @@ def write(run: Trained, out: Path) -> list[str]:
         "novelty_threshold": run.novelty_threshold(),
         "schema": schema.to_json(),
     }
-    partial = out.with_name(f".{out.name}.partial")
-    try:
-        shutil.rmtree(partial, ignore_errors=True)
+    with atomic.replacing(out) as partial:
         partial.mkdir(parents=True)
         (partial / "model.jax").write_bytes(exported.serialize())
         atomic.write_json(partial / "model.json", description)
         if encoder:
             encoder.save_preprocessing(partial)
-        atomic.publish(partial, out)
-    except OSError as error:
-        raise RunFailed(f"cannot write {out} ({error.strerror}): remove the cause") from error
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
     return sorted(path.name for path in out.iterdir())
 
 

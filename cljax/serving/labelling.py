@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cljax.checks import InputError
-from cljax.experiment.store import atomic
+from cljax.io import atomic
 from cljax.serving.answering import Answer
 from cljax.serving.trained import Trained
 from cljax.spreadsheets import inert

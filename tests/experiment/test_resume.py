@@ -9,7 +9,8 @@ import pytest
 from cljax.data.catalogue import generated
 from cljax.experiment import build_data, executor, plots
 from cljax.experiment.console import Console
-from cljax.experiment.store import atomic, checkpoints, folder
+from cljax.experiment.store import checkpoints, folder
+from cljax.io import atomic
 from cljax.methods.registry import METHODS
 from tests.helpers import DISTINCT, finish, fixed_data, results, saved, start, toy_images, train
 
@@ -96,7 +97,7 @@ def test_ctrl_c_after_each_kind_of_work_loses_and_repeats_nothing(tmp_path):
 def test_kill_9_in_the_middle_of_a_save(tmp_path, unbroken):
     process = start(*ER, "--out", tmp_path, "--checkpoint-seconds", 0.001)
     run = tmp_path / "checkpoints/seed-0"
-    while not (any(run.glob("0*")) and (run / "partial").exists()) and process.poll() is None:
+    while not (any(run.glob("0*")) and any(run.glob("*partial"))) and process.poll() is None:
         time.sleep(0.002)
     process.kill()
     finish(process, -signal.SIGKILL)
@@ -220,13 +221,13 @@ def test_a_newer_format_is_refused_and_kept(tmp_path, capsys):
 
 
 def test_a_full_disk_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path, unbroken, capsys):
-    def full(partial, path, publish=atomic.publish):
+    def full(partial, path, publish=atomic._publish):
         if path.name == "000002":
             raise OSError(errno.ENOSPC, "No space left on device")
         publish(partial, path)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(checkpoints.atomic, "publish", full)
+        patch.setattr(atomic, "_publish", full)
         assert train(tmp_path, *ER) == 1
     error = capsys.readouterr().err
     assert "No space left" in error and "stage 4 of" not in error

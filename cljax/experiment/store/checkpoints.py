@@ -22,7 +22,7 @@ import numpy as np
 
 from cljax.checks import InputError, RunFailed
 from cljax.engine.history import Record
-from cljax.experiment.store import atomic
+from cljax.io import atomic
 from cljax.types import State
 
 FORMAT = 2
@@ -71,7 +71,7 @@ class Checkpoints:
     def wait(self) -> None:
         pending, self._pending = self._pending, None
         if pending is not None and (error := pending.exception()):
-            cause = getattr(error, "strerror", None) or str(error)[:200]
+            cause = getattr(error.__cause__ or error, "strerror", None) or str(error)[:200]
             raise RunFailed(
                 f"cannot save a checkpoint in {self._folder} ({cause}); the last good one is "
                 "intact: remove the cause, then add --resume"
@@ -186,19 +186,18 @@ def _add_findings(folder: Path, notes: dict[str, Any]) -> _Journal:
 
 
 def _write(folder: Path, notes: dict[str, Any], arrays: Arrays) -> None:
-    partial, earlier = folder / "partial", _numbered(folder)
-    shutil.rmtree(partial, ignore_errors=True)
-    try:
+    earlier = _numbered(folder)
+    for leftover in folder.glob("*partial"):  # Of a process that was killed.
+        shutil.rmtree(leftover, ignore_errors=True)
+    number = int(earlier[-1].name) + 1 if earlier else 1
+    with atomic.replacing(folder / f"{number:06}") as partial:
         partial.mkdir(parents=True)
         np.savez(partial / "state.npz", **arrays)  # type: ignore[arg-type]
         content = {"format": FORMAT, "sha256": _checksum(notes, arrays), "notes": notes}
         (partial / "record.json").write_text(json.dumps(content), "utf-8")
-        atomic.publish(partial, folder / f"{int(earlier[-1].name) + 1 if earlier else 1:06}")
-        for path in earlier[: 1 - _KEPT]:
-            path.rename(partial)  # First, so that a kill leaves no half-deleted checkpoint.
-            shutil.rmtree(partial)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+    for path in earlier[: 1 - _KEPT]:
+        # It loses its number first, so that a kill leaves no half-deleted checkpoint.
+        shutil.rmtree(path.rename(folder / "partial"))
 
 
 def _read(path: Path) -> tuple[dict[str, Any], Arrays]:

@@ -16,8 +16,8 @@ import filelock
 from cljax import plugins
 from cljax.checks import InputError
 from cljax.experiment.config import Config, Options, flag
-from cljax.experiment.store import atomic
 from cljax.experiment.stored_settings import changed_settings
+from cljax.io import atomic
 
 if TYPE_CHECKING:
     from cljax.data import Dataset

@@ -11,7 +11,7 @@ from cljax.checks import InputError
 from cljax.data import Dataset, Domain, Stream
 from cljax.data.readers.files import read_npz
 from cljax.data.splits import TEST
-from cljax.experiment.store import atomic
+from cljax.io import atomic
 
 FORMAT = 1
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cljax.checks import InputError, RunFailed
-from cljax.experiment.store import atomic
+from cljax.io import atomic
 
 Row = dict[str, float]
 Callback = Callable[[dict[str, Any]], None]

@@ -13,8 +13,9 @@ from cljax.data import Schema
 from cljax.data.readers.files import blaming
 from cljax.experiment import build_learner
 from cljax.experiment.presets import OWN_NAME
-from cljax.experiment.store import atomic, checkpoints
+from cljax.experiment.store import checkpoints
 from cljax.experiment.stored_settings import check_trusted, stored_config
+from cljax.io import atomic
 from cljax.serving.estimator import class_table
 from cljax.serving.estimator.class_table import ClassTable
 from cljax.serving.estimator.featuriser import Featuriser, as_encoder

@@ -4,6 +4,8 @@ import contextlib
 import json
 import math
 import os
+import shutil
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -12,18 +14,33 @@ from cljax.checks import RunFailed
 
 
 @contextlib.contextmanager
-def writing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the name `path` once it is whole."""
-    partial = path.with_name(f".{path.name}.partial")
+def replacing(path: Path) -> Iterator[Path]:
+    """A free name beside `path`. The file or folder made there becomes `path` once it is whole.
+
+    Each writer gets a name of its own, so of several at once the last to finish wins, whole. What
+    is replaced passes on its permissions, and a link still leads to the new contents.
+    """
+    target = Path(os.path.realpath(path))
+    partial = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex[:12]}.partial")
     try:
-        with partial.open("wb") as file:
-            yield file
-        publish(partial, path)
+        yield partial
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copymode(target, partial)
+        _publish(partial, target)
     except OSError as error:
-        raise RunFailed(f"cannot write {path} ({error.strerror}): remove the cause") from error
+        cause = error.strerror or error
+        raise RunFailed(f"cannot write {path} ({cause}): remove the cause") from error
     finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
+        _discard(partial)
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
+    """An open file that takes the name `path` once it is whole."""
+    with replacing(path) as partial, partial.open("xb") as file:
+        with contextlib.suppress(FileNotFoundError):  # A private file is never readable meanwhile.
+            shutil.copymode(path, partial)
+        yield file
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -36,12 +53,18 @@ def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
     write_bytes(path, (text + "\n").encode())
 
 
-def publish(partial: Path, path: Path) -> None:
+def _publish(partial: Path, path: Path) -> None:
     """Flushes a file or folder to the disk, then gives it its real name."""
     for written in (*partial.rglob("*"), partial):
         _flush(written)
     os.replace(partial, path)
     _flush(path.parent)
+
+
+def _discard(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        path.unlink()
 
 
 def _flush(path: Path) -> None:
