@@ -77,7 +77,7 @@ def test_slda_with_no_ridge_to_speak_of_is_scikit_learns():
 
 def test_fecam_is_the_papers_distance():
     state = trained(cljax.fecam(CLASSES, ridge=1.0, off_diagonal=0.5, pooling=0.0, bias=0.0))
-    z, asked, eye = lifted(X, 0), lifted(QUERIES, 0), np.eye(7)
+    z, asked, eye = lifted(X, 0)[:, :6], lifted(QUERIES, 0)[:, :6], np.eye(6)
     for label in range(CLASSES):
         covariance, gaps = np.cov(z[label == Y].T), asked - z[label == Y].mean(0)
         on, off = covariance[eye == 1].mean(), covariance[eye == 0].mean()
@@ -170,3 +170,28 @@ def test_a_row_that_is_not_finite_is_reported_and_spoils_nothing():
     x[7] = np.nan
     state, info = compiled(RIDGE.step)(KEY, trained(RIDGE), batch(x, Y))
     assert np.isnan(info["loss"]) and np.isfinite(scores(compiled(RIDGE.solve)(KEY, state))).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["ncm", "slda", "fecam", "ranpac"])
+def test_a_state_that_grew_columns_equals_one_that_always_had_them(name):
+    settings = {"random_features": WIDTH} if name == "ranpac" else {}
+    learner, x = getattr(cljax, name)(CLASSES, **settings), X.copy()
+    x[:200, 4:] = 0
+    fresh = compiled(learner.init)(KEY, batch(x[:200], Y[:200]))
+    state = compiled(learner.grow)(trained(learner, x[:200, :4], Y[:200]), fresh)
+    state, _ = compiled(learner.step)(KEY, state, batch(x[200:], Y[200:]))
+    expected = chances(learner, trained(learner, x, Y, 200))
+    np.testing.assert_allclose(chances(learner, state), expected, atol=2e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("factory", [cljax.ncm, cljax.slda])
+def test_standardising_from_the_sums_equals_standardising_the_rows(factory):
+    x, asked = (np.c_[each * np.arange(1, 7) + 3, 2 + 0 * each[:, 0]] for each in (X, QUERIES))
+    settings = {"ridge": 5.0} if factory is cljax.slda else {}
+    state = trained(factory(CLASSES, standardize=np.ones(7, bool), **settings), np.float32(x))
+    plain = trained(factory(CLASSES, **settings), (X - X.mean(0)) / X.std(0))
+    solution = state.extras.solution
+    found = solution.head.scores(solution.scaled(state.extras.features(np.float32(asked))))
+    np.testing.assert_allclose(found, scores(plain, (QUERIES - X.mean(0)) / X.std(0)), atol=2e-3)

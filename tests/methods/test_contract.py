@@ -146,7 +146,7 @@ def test_the_registry_reads_the_factorys_true_settings(name):
     keywords = {
         p.name: p.default
         for p in parameters
-        if p.kind is p.KEYWORD_ONLY and p.name not in ("loss", "ways")
+        if p.kind is p.KEYWORD_ONLY and p.name not in ("loss", "ways", "standardize")
     }
     assert {key: setting.default for key, setting in method.settings.items()} == keywords
     assert getattr(cljax, method.factory.split(":")[1]) is method.load()

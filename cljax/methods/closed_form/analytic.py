@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from cljax.checks import Count, InputError, rule_of
 from cljax.data.limits import require_room
@@ -27,6 +28,7 @@ from cljax.types import (
     Scalar,
     State,
     no_hook,
+    padded_state,
     record,
 )
 from cljax.vectors import as_rows
@@ -43,6 +45,7 @@ class ClosedForm:
         statistics: The sums. `compact` drops them.
         stale: Whether the sums or the rule have changed since `solution` was found.
         adapting: For `ranpac_adapted`, whether its model still trains.
+        marks: The inputs that a solve standardises [D].
     """
 
     start: float = field(metadata={"static": True})
@@ -52,6 +55,7 @@ class ClosedForm:
     solution: Solution
     stale: Array
     adapting: Array | None = None
+    marks: Array | None = None
 
 
 def closed_form_learner(
@@ -64,9 +68,13 @@ def closed_form_learner(
     bias: Scalar = 0.0,
     frequency: Scalar = 1.0,
     queue_size: int = 0,
+    standardize: Array | None = None,
 ) -> Learner:
     """A learner that fits `rule()` to sums of the features that `feature_map` describes."""
     rule_of(Count).check("classes", classes)  # type: ignore[union-attr]
+
+    def marks() -> Array | None:
+        return None if standardize is None else jnp.array(standardize, bool)
 
     def init(key: Key, batch: Batch) -> State:
         columns, own = _checked_rows(batch).shape[1], rule()
@@ -76,7 +84,13 @@ def closed_form_learner(
         statistics = sufficient.no_statistics(
             classes, columns=columns, width=size, grams=grams, queue=queue_size
         )
-        shapes = jax.eval_shape(functools.partial(_solution_of, start=start), statistics, own)
+        if standardize is not None:
+            statistics = replace(
+                statistics, squares=sufficient.Sum(parts=jnp.zeros((2, 1, size), jnp.float32))
+            )
+        shapes = jax.eval_shape(
+            functools.partial(_solution_of, start=start), statistics, own, marks()
+        )
         extras = ClosedForm(
             start=start,
             features=feature_map(
@@ -86,14 +100,18 @@ def closed_form_learner(
             statistics=statistics,
             solution=jax.tree.map(jnp.zeros_like, shapes),
             stale=jnp.array(False),
+            marks=marks(),
         )
         return State(params={}, model_state={}, opt_state=(), extras=extras)
 
     def under_own_rule(state: State) -> ClosedForm:
         """A state may come from a learner with another ridge."""
         extras, own = state.extras, rule()
-        changes = jax.tree.leaves(jax.tree.map(jnp.not_equal, extras.rule, own))
-        return replace(extras, rule=own, stale=extras.stale | jnp.stack(changes).any())
+        changes = jax.tree.leaves(
+            jax.tree.map(jnp.not_equal, (extras.rule, extras.marks), (own, marks()))
+        )
+        stale = extras.stale | jnp.hstack(changes).any()
+        return replace(extras, rule=own, marks=marks(), stale=stale)
 
     def step(key: Key, state: State, batch: Batch) -> tuple[State, Info]:
         extras, usable = _counted(under_own_rule(state), batch, 1)
@@ -116,9 +134,29 @@ def closed_form_learner(
         predict=predict,
         end_stage=end_stage if queue_size else no_hook,
         solve=solve,
+        grow=_grown,
         novelty=novelty,
         subtract=subtract,
     )
+
+
+def _grown(old: State, fresh: State) -> State:
+    """Makes room for more classes, and for more columns, in which earlier rows had 0."""
+    before, after = old.extras, fresh.extras
+    known, columns = before.features.columns, after.features.columns
+    if known == columns:
+        return padded_state(old, fresh)
+    features = replace(before.features, columns=columns)
+    places = np.arange(before.statistics.sketches.shape[2])
+    if features.directions is not None:
+        new = after.features.directions[known:-1]
+        directions = jnp.concatenate([features.directions[:-1], new, features.directions[-1:]])
+        features = replace(features, directions=directions)
+    elif features.kind != "identity":
+        places[-1] = columns  # The bias stays last.
+    statistics = sufficient.grown(before.statistics, after.statistics, places)
+    extras = replace(after, features=features, statistics=statistics, stale=jnp.array(True))
+    return replace(old, extras=extras)
 
 
 def subtract(state: State, batch: Batch, *, model: Model | None = None) -> State:
@@ -287,7 +325,9 @@ def _current(extras: ClosedForm) -> Solution:
         return extras.solution
     return when(
         extras.stale,
-        lambda: _solution_of(_flushed(extras).statistics, extras.rule, start=extras.start),
+        lambda: _solution_of(
+            _flushed(extras).statistics, extras.rule, extras.marks, start=extras.start
+        ),
         lambda: extras.solution,
     )
 
@@ -310,7 +350,8 @@ def _logits(extras: ClosedForm, x: Array) -> Array:
 @jax.jit
 def _novelty(extras: ClosedForm, x: Array) -> Array:
     solution = _current(extras)
-    return solution.head.novelty(extras.features(_fitting(extras, as_rows(x))), solution.seen)
+    h = solution.scaled(extras.features(_fitting(extras, as_rows(x))))
+    return solution.head.novelty(h, solution.seen)
 
 
 def _extras(state: State, function: str) -> ClosedForm:

@@ -5,11 +5,11 @@ import jax.numpy as jnp
 from cljax.checks import Weight, checked
 from cljax.methods.closed_form.analytic import closed_form_learner
 from cljax.methods.closed_form.heads import CosineRule, LinearRule, QuadraticRule
-from cljax.types import Learner
+from cljax.types import Array, Learner
 
 
 @checked
-def ncm(classes: int, *, bias: Weight = 1.0) -> Learner:
+def ncm(classes: int, *, bias: Weight = 1.0, standardize: Array | None = None) -> Learner:
     """The nearest class mean (Mensink et al., 2013), by angle as in SimpleCIL (Zhou et al., 2024).
 
     With mu_c the mean input of class c::
@@ -21,6 +21,7 @@ def ncm(classes: int, *, bias: Weight = 1.0) -> Learner:
     Args:
         classes: The number of classes.
         bias: A constant appended to each input, so that its length is not lost. 0 appends none.
+        standardize: Booleans [D] for the inputs to standardise, by all the rows learnt so far.
 
     Examples:
         >>> import cljax, jax
@@ -32,12 +33,18 @@ def ncm(classes: int, *, bias: Weight = 1.0) -> Learner:
         [0, 1]
     """
     return closed_form_learner(
-        classes, lambda: CosineRule(ridge=jnp.float32(1)), "affine", bias=bias
+        classes,
+        lambda: CosineRule(ridge=jnp.float32(1)),
+        "affine",
+        bias=bias,
+        standardize=standardize,
     )
 
 
 @checked
-def slda(classes: int, *, ridge: Weight = 0.0, balance: bool = True) -> Learner:
+def slda(
+    classes: int, *, ridge: Weight = 0.0, balance: bool = True, standardize: Array | None = None
+) -> Learner:
     """Streaming linear discriminant analysis (Hayes and Kanan, 2020).
 
     For N inputs of total variance v, with within-class scatter S and class means mu_c::
@@ -54,6 +61,7 @@ def slda(classes: int, *, ridge: Weight = 0.0, balance: bool = True) -> Learner:
             training examples.
         balance: Whether rare classes count as much as common ones. Without it, probabilities
             follow the classes' frequencies in training.
+        standardize: Booleans [D] for the inputs to standardise, by all the rows learnt so far.
 
     Examples:
         >>> import cljax, jax
@@ -69,7 +77,7 @@ def slda(classes: int, *, ridge: Weight = 0.0, balance: bool = True) -> Learner:
             regresses=False, ridge=jnp.array(ridge, jnp.float32), balance=jnp.array(balance)
         )
 
-    return closed_form_learner(classes, rule, "identity")
+    return closed_form_learner(classes, rule, "identity", standardize=standardize)
 
 
 @checked

@@ -60,6 +60,7 @@ def feature_map(
     directions = phase = None
     if kind in ("relu", "cosine"):
         normal = jax.random.normal(direction_key, (columns + 1, width), jnp.float32)
+        normal = jnp.roll(normal, -1, axis=0)  # So the bias's direction is the same for any D.
         directions = jnp.clip(jnp.round(_STEPS_IN_A_DEVIATION * normal), -127, 127).astype(jnp.int8)
     if kind == "cosine":
         phase = jax.random.uniform(phase_key, (width,), jnp.float32, maxval=2 * math.pi)

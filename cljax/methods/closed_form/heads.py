@@ -7,7 +7,6 @@ ones, whose scores are lower by a factor of about n / (n + k). Given `noise`, wh
 the spread of held-out examples about their class's mean, a linear rule measures k for itself.
 """
 
-import math
 from dataclasses import field
 from typing import TypeAlias
 
@@ -188,11 +187,14 @@ class QuadraticRule:
         pooled = moments.scatter.sum(0) / jnp.maximum(freedom.sum(), 1)
         floor = _rounding(moments) / jnp.maximum(moments.counts.sum(), 1)
 
+        live = (jnp.diag(pooled) != 0) | (moments.means != 0).any(0)
+        size, pairs = jnp.maximum(live.sum(), 1), jnp.outer(live, live)
+
         def whitening(own: tuple[Array, Array]) -> Array:
             covariance = (own[0] + self.pooling * pooled) / jnp.maximum(own[1] + self.pooling, 1)
-            on = jnp.maximum(ridge * jnp.trace(covariance) / width, floor)
-            off = self.off_diagonal * jnp.tril(covariance, -1).sum() / max(math.comb(width, 2), 1)
-            shrunk = covariance + on * eye + off * (1 - eye)
+            on = jnp.maximum(ridge * jnp.trace(covariance) / size, floor)
+            off = 2 * jnp.tril(covariance, -1).sum() / jnp.maximum(size * (size - 1), 1)
+            shrunk = covariance + on * eye + self.off_diagonal * off * pairs * (1 - eye)
             deviations = jnp.sqrt(jnp.diag(shrunk))
             factor = _cholesky(shrunk / jnp.outer(deviations, deviations), jnp.float32(0))
             return solve_triangular(factor, eye, lower=True).T
@@ -229,7 +231,8 @@ def _penalty(moments: Moments, ridge: Array) -> Array:
 def _rounding(moments: Moments) -> Array:
     """About the largest eigenvalue of the error in a float32 Gram matrix."""
     trace = moments.square * moments.counts.sum()
-    return jnp.where(trace > _TINY, 4e-7 * trace / math.sqrt(moments.means.shape[1]), 1)
+    live = jnp.maximum((moments.means != 0).any(0).sum(), 1)
+    return jnp.where(trace > _TINY, 4e-7 * trace / jnp.sqrt(live), 1)
 
 
 def _cholesky(lower: Array, penalty: Array) -> Array:

@@ -6,12 +6,20 @@ is fitted to them (Guo et al., 2017), and their cross-entropy at that temperatur
 A Gaussian would have too few gross mistakes, and so give overconfident probabilities.
 """
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from cljax.methods.closed_form.heads import Head, LinearRule, Rule
-from cljax.methods.closed_form.sufficient import SKETCHES, Moments, Statistics, moments_of
+from cljax.methods.closed_form.sufficient import (
+    SKETCHES,
+    Moments,
+    Statistics,
+    moments_of,
+    standardised,
+)
 from cljax.trees import exact_product
 from cljax.types import Array, record
 
@@ -31,14 +39,20 @@ class Solution:
         seen: Whether each class has an example [C].
         ridge: The ridge that `head` was fitted with.
         sharpness: One over the temperature.
+        units: A centre and a weight [M] that standardise the features, if the learner does so.
     """
 
     head: Head
     seen: Array
     ridge: Array
     sharpness: Array
+    units: tuple[Array, Array] | None = None
+
+    def scaled(self, h: Array) -> Array:
+        return h if self.units is None else (h - self.units[0][None]) * self.units[1][None]
 
     def logits(self, h: Array) -> Array:
+        h = self.scaled(h)
         return seen_only(self.seen, self.sharpness * self.head.link(self.head.scores(h)))
 
 
@@ -67,8 +81,13 @@ def seen_only(seen: Array, logits: Array) -> Array:
     return jnp.where(seen[None], logits - top, 2 * bottom - 120)
 
 
-def solution_of(statistics: Statistics, rule: Rule, *, start: float) -> Solution:
+def solution_of(
+    statistics: Statistics, rule: Rule, marks: Array | None, *, start: float
+) -> Solution:
     """Fits `rule` to flushed statistics. If its ridge is 0, a search begins at `start`."""
+    if marks is not None:
+        statistics, centre, weight = standardised(statistics, marks)
+        return replace(solution_of(statistics, rule, None, start=start), units=(centre, weight))
     ridge, sharpness, shortfall = _searched(statistics, rule, start)
     moments = moments_of(statistics, folds=2)
 

@@ -11,11 +11,12 @@ from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from cljax.methods.closed_form.feature_map import FeatureMap
 from cljax.trees import exact_product
-from cljax.types import Array, record
-from cljax.vectors import checksums, scrambled
+from cljax.types import Array, padded_state, record
+from cljax.vectors import scrambled
 
 SKETCHES = 32
 """The signed sums kept of each class's held-out features: one for each bit of a hash."""
@@ -78,6 +79,7 @@ class Statistics:
         signs: The sums of those signs [C, SKETCHES].
         queue: Inputs that wait to be added together, since one update of a large Gram matrix
             costs nearly as much for one example as for a hundred.
+        squares: The sum of h^2 over both folds [1, M], if the learner standardises its inputs.
     """
 
     counts: Array
@@ -86,6 +88,7 @@ class Statistics:
     sketches: Array
     signs: Array
     queue: Rows | None
+    squares: Sum | None = None
 
 
 @record
@@ -137,7 +140,7 @@ def size_in_bytes(classes: int, *, width: int, grams: int) -> int:
 def added(statistics: Statistics, lift: FeatureMap, x: Array, y: Array, sign: Array) -> Statistics:
     """The statistics with each row of `x` counted `sign` more times: 1, 0 or -1."""
     x = jnp.where(sign[:, None] != 0, x, 0)
-    rows = Rows(x=x, y=y.astype(jnp.int32), sign=sign.astype(jnp.int32), code=checksums(x))
+    rows = Rows(x=x, y=y.astype(jnp.int32), sign=sign.astype(jnp.int32), code=_codes(x))
     if statistics.queue is None:
         return _drained(statistics, lift, rows, leave=0)[0]
     capacity = len(statistics.queue.sign)
@@ -189,6 +192,69 @@ def moments_of(statistics: Statistics, *, folds: int) -> Moments:
     return Moments(counts=counts, means=means, scatter=scatter, square=trace / total)
 
 
+def grown(old: Statistics, fresh: Statistics, places: np.ndarray) -> Statistics:
+    """`old` in the shapes of `fresh`, where its features take the given `places`."""
+    width = fresh.sketches.shape[2]
+
+    def spread(values: Array) -> Array:
+        return jnp.zeros((*values.shape[:-1], width), values.dtype).at[..., places].set(values)
+
+    if width > len(places):
+        gram = old.gram and _in_bands(spread(spread(_square(old.gram)).mT).mT)
+        sums, sketches, squares = jax.tree.map(spread, (old.sums, old.sketches, old.squares))
+        old = replace(old, gram=gram, sums=sums, sketches=sketches, squares=squares)
+    return padded_state(old, fresh)
+
+
+def standardised(statistics: Statistics, marks: Array) -> tuple[Statistics, Array, Array]:
+    """The statistics of (h - centre) * weight, then that centre and weight [M].
+
+    Marked features get a mean of 0 and a variance of 1, or a weight of 0 if they are constant.
+    """
+    assert statistics.squares is not None
+    marks = jnp.pad(marks, (0, statistics.sketches.shape[2] - len(marks)))
+    total = jnp.maximum(statistics.counts.sum(), 1)
+    mean, square = statistics.sums.over(0, 1).sum(0) / total, statistics.squares.over(0) / total
+    variance = square - mean**2
+    centre = jnp.where(marks, mean, 0)
+    weight = jnp.where(marks, jnp.where(variance > 1e-6 * square, variance**-0.5, 0), 1)
+
+    def moved(sums: Array, counts: Array) -> Array:
+        return sums - counts[..., None] * centre[None, None]
+
+    def as_sum(values: Array) -> Array:
+        return jnp.stack([values, jnp.zeros_like(values)])
+
+    before = statistics.sums.parts.sum(0)
+    after, gram = moved(before, statistics.counts), statistics.gram
+    if gram:
+        full = _square(gram).sum(0)[:, 0] - before.sum(1)[:, :, None] * centre[None, None]
+        full -= centre[None, :, None] * after.sum(1)[:, None]
+        gram = _in_bands(as_sum((full * jnp.outer(weight, weight)[None])[:, None]))
+    sums = Sum(parts=as_sum(after * weight[None, None]))
+    sketches = moved(statistics.sketches, statistics.signs) * weight[None, None]
+    return replace(statistics, sums=sums, gram=gram, sketches=sketches), centre, weight
+
+
+def _square(bands: tuple[Sum, ...]) -> Array:
+    """The bands of a Gram matrix as one array, which is right on and below its diagonal."""
+    width = bands[-1].parts.shape[-1]
+    padding = ([(0, 0)] * 4 + [(0, width - band.parts.shape[-1])] for band in bands)
+    return jnp.concatenate([*map(jnp.pad, (band.parts for band in bands), padding)], axis=-2)
+
+
+def _in_bands(square: Array) -> tuple[Sum, ...]:
+    bands = _bands(square.shape[-1])
+    return tuple(Sum(parts=square[..., start:stop, :stop]) for start, stop in bands)
+
+
+def _codes(rows: Array) -> Array:
+    """A hash of each row, which columns of zeros do not change."""
+    bits = jax.lax.bitcast_convert_type(rows, jnp.uint32)
+    salts = scrambled(jnp.arange(1, rows.shape[1] + 1, dtype=jnp.uint32))
+    return scrambled(scrambled(bits ^ salts[None]).sum(1, dtype=jnp.uint32, where=rows != 0))
+
+
 def _drained(
     statistics: Statistics, lift: FeatureMap, rows: Rows, *, leave: Array | int
 ) -> tuple[Statistics, Rows]:
@@ -231,6 +297,7 @@ def _with_chunk(old: Statistics, h: Array, rows: Rows, fold: Array, group: Array
         sums=old.sums.plus(exact_product(members, signed), fold),
         gram=gram,
         sketches=jax.lax.fori_loop(0, fold * abs(rows.sign).sum(), sketch, old.sketches),
+        squares=old.squares and old.squares.plus((signed * h).sum(0)[None]),
         signs=old.signs.at[rows.y].add((rows.sign[:, None] * signs).astype(jnp.int32)),
     )
 
