@@ -2,7 +2,7 @@
 
 Run it with the release's own checkout first on the path, and never rewrite what it made:
 
-    PYTHONPATH=CHECKOUT python tests/promises/pin.py COMMIT
+    PYTHONPATH=CHECKOUT:. python tests/promises/pin.py COMMIT
 """
 
 import contextlib
@@ -14,29 +14,22 @@ import json
 import os
 import re
 import shutil
-import signal
 import sys
 import tempfile
 from pathlib import Path
-from unittest import mock
-
-import numpy as np
-from PIL import Image
 
 import cljax
+from tests.promises import stored
 
-TINY = {
-    "stream": "--data first.npz second.npz --width 3 --batch-size 8 --epochs 1",
-    "episodic": "--data few.npz shots.npz --width 3 --network mlp --ways 2 --shots 2 --queries 1 "
-    "--test-queries 1 --episodes 12 --meta-batch 2 --test-episodes 2",
+COMMANDS = ("report", "reproduce", "predict", "export", "grid")
+PUBLIC_MEMBERS = {
+    "data.Stream": ("domains", "trained", "classes", "iterate", "stages", "tests"),
+    "data.Schema": (
+        *("shape", "dtype", "class_names", "counts", "columns", "modality", "encoder", "sizes"),
+        *("notes", "describe", "inputs", "to_json", "from_json"),
+    ),
 }
-SIZES = {"memory-size": 6, "replay-size": 2, "components": 2, "pathways": 2, "anchors": 4}
-READERS = {
-    "table": "--method er --data week1.csv week2.csv --width 3 --batch-size 8 --epochs 1",
-    "images": "--method er --data images --scenario splits --stages 2 --width 3 --batch-size 4 "
-    "--epochs 1 --memory-size 6",
-}
-STREAM_MEMBERS = ("domains", "trained", "classes", "iterate", "stages", "tests")
+"""Of these classes, the other members are internal."""
 
 
 def output_of(command, *arguments):
@@ -68,7 +61,7 @@ def commands():
     names = listed()
     methods = names["stream methods"] + names["episodic methods"]
     found = {f"train {name}": flags_of("train", "--method", name) for name in methods}
-    return found | {name: flags_of(name) for name in ("report", "reproduce")}
+    return found | {name: flags_of(name) for name in COMMANDS}
 
 
 def arguments_of(thing):
@@ -83,7 +76,8 @@ def arguments_of(thing):
 
 def public_names():
     """Each name's arguments. A colon marks a keyword-only one, and "=" one with a default."""
-    things = {f"{n}.main": importlib.import_module(f"cljax.{n}").main for n in ("train", "report")}
+    mains = ("train", "report", "predict", "export", "grid")
+    things = {f"{name}.main": importlib.import_module(f"cljax.{name}").main for name in mains}
     for name in cljax.__all__:
         thing = getattr(cljax, name)
         if inspect.ismodule(thing):
@@ -92,81 +86,43 @@ def public_names():
             things[name] = thing
     found = {}
     for name, thing in things.items():
-        made_by_functions = name in ("Trained", "data.Dataset", "data.Stream")
+        made_by_functions = name in ("Trained", "data.Dataset", *PUBLIC_MEMBERS)
         found[name] = [] if made_by_functions else arguments_of(thing)
         if isinstance(thing, type) and not issubclass(thing, Exception):
             fields = dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else ()
             members = {field.name: None for field in fields} | dict(vars(thing))
             for member, value in members.items():
-                hidden = member[0] == "_" or (
-                    name == "data.Stream" and member not in STREAM_MEMBERS
-                )
-                if not hidden:
+                hidden = member.startswith("_") or member.endswith("_request")  # scikit-learn's.
+                if not hidden and member in PUBLIC_MEMBERS.get(name, members):
                     is_field = any(field.name == member for field in fields)
                     found[f"{name}.{member}"] = [] if is_field else arguments_of(value)
     return found
 
 
-def write_data(folder):
-    """Inputs that no library's version can change. Returns some of each kind to predict on."""
-    x = (np.arange(160 * 4) ** 2 % 251).reshape(160, 4) / 50
-    y = np.arange(160) % 4
-    x += 3 * np.eye(4)[y]
-    for name, table, rows in (("first", "week1", y < 2), ("second", "week2", y >= 2)):
-        np.savez(folder / f"{name}.npz", x=x[rows][:40], y=y[rows][:40])
-        lines = [f"{','.join(map(str, a))},kind {b}" for a, b in zip(x[rows], y[rows], strict=True)]
-        (folder / f"{table}.csv").write_text("\n".join(["a,b,c,d,label", *lines[:40]]), "utf-8")
-    for name, scale in (("few", 1), ("shots", -2)):
-        np.savez(folder / f"{name}.npz", x=scale * x, y=np.arange(160) % 16)
-    images = (np.arange(40 * 48) ** 2 % 251).astype(np.uint8).reshape(40, 4, 4, 3)
-    for index, image in enumerate(images):
-        (folder / "images" / f"kind {index % 4}").mkdir(parents=True, exist_ok=True)
-        Image.fromarray(image).save(folder / "images" / f"kind {index % 4}" / f"{index:02}.png")
-    return x[:4], images[:4]
+def programs():
+    """The Python blocks of each page of the manual that has any."""
+    root = Path(cljax.__file__).parent.parent
+    found = {}
+    for page in (root / "README.md", *sorted(root.glob("docs/**/*.md"))):
+        if blocks := re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+            found[page.relative_to(root).as_posix()] = blocks
+    return found
 
 
-def predictions(folder, flags, x, images):
-    run = cljax.load_run(folder)
-    if "--ways" in flags:
-        run = run.adapt(x + 1, [0, 1, 0, 1])
-    return run.predict(images if "images" in flags else x).probabilities
-
-
-def write_runs(folder):
-    from cljax import train
-
-    inputs, requests, found = write_data(folder), dict(READERS), {}
-    for family, flags in TINY.items():
-        for method in listed()[f"{family} methods"]:
-            offered = flags_of("train", "--method", method)
-            sizes = " ".join(f"--{n} {size}" for n, size in SIZES.items() if f"--{n}" in offered)
-            requests[method] = f"--method {method} {flags} {sizes}"
-    for name, request in requests.items():
-        flags, rows = request.split(), []
-        assert train.main([*flags, "--out", f"finished/{name}"], callback=rows.append) == 0
-        last = rows[-1]["step"]
-
-        def stop(row, last=last):
-            if row["step"] == last - 2 and "loss" in row:
-                signal.raise_signal(signal.SIGTERM)
-
-        with mock.patch("cljax.experiment.execution._CALL_SECONDS", 0):
-            assert train.main([*flags, "--out", f"stopped/{name}"], callback=stop) == 1
-        (folder / "finished" / name / "accuracy.png").unlink()
-        answer = predictions(folder / "finished" / name, flags, *inputs)
-        found[name] = {"flags": flags, "probabilities": answer.tolist()}
-    (folder / "expected.json").write_text(json.dumps(found), "utf-8")
+def write_interface(path):
+    """A JSON file with a line for each name, command and page."""
+    offered = {"names": public_names(), "list": listed(), "flags": commands()}
+    parts = []
+    for part, entries in (offered | {"programs": programs()}).items():
+        lines = [f"{json.dumps(name)}: {json.dumps(entry)}" for name, entry in entries.items()]
+        parts.append(f'"{part}": {{\n' + ",\n".join(lines) + "}")
+    path.write_text("{" + ",\n".join(parts) + "}\n", "utf-8")
 
 
 if __name__ == "__main__":
     stem = Path(__file__).resolve().parent / sys.argv[1]
-    offered = {"names": public_names(), "list": listed(), "flags": commands()}
-    parts = (
-        json.dumps(part) + ":{\n" + json.dumps(entries)[1:].replace("]}, ", "]},\n")
-        for part, entries in offered.items()
-    )
-    stem.with_suffix(".json").write_text("{" + ",\n".join(parts) + "}\n", "utf-8")
+    write_interface(stem.with_suffix(".json"))
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        write_runs(Path(scratch))
+        stored.write_all()
         shutil.make_archive(str(stem), "xztar", scratch, owner="root", group="root")
