@@ -14,7 +14,7 @@ import numpy as np
 
 import cljax
 from benchmarks import common
-from cljax.experiment.console import percent
+from cljax.experiment.results_table import over_seeds
 
 SEEDS = (0, 1, 2)
 STREAMS = {
@@ -78,7 +78,7 @@ def main() -> None:
         own = ours(out, options.data_dir, stream, flags, rate)
         peer = theirs(out, options.peer_python, stream, method, rate)
         seeds.append({"cljax": own, "peer": peer["accuracies"]})
-        figures = {"cljax": percent(own), "peer": percent(peer["accuracies"])}
+        figures = {"cljax": over_seeds(own), "peer": over_seeds(peer["accuracies"])}
         about = {"method": f"`{flags}`", "stream": stream, "rate": rate}
         rows.append(common.shown(**about, **figures, the_peer=PEERS.get(method, "Avalanche")))
     common.save("incremental", rows, avalanche=peer["avalanche"], seeds=seeds)

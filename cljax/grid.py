@@ -2,7 +2,7 @@
 
 import sys
 
-from cljax.reporting.grid_cli import main
+from cljax.studies.grid_cli import main
 
 __all__ = ["main"]
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from cljax.reporting.report_cli import main
+from cljax.studies.report_cli import main
 
 __all__ = ["main"]
 

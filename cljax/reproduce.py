@@ -2,7 +2,9 @@
 
 import sys
 
-from cljax.reproduction.reproduce_cli import main
+from cljax.studies.papers.reproduce_cli import main
+
+__all__ = ["main"]
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -14,9 +14,11 @@ from typing import Any
 import numpy as np
 
 from cljax.experiment import plots
-from cljax.experiment.console import percent
-from cljax.reproduction import entries, tables, views
-from cljax.reproduction.targets import TARGETS
+from cljax.experiment.results_table import over_seeds
+from cljax.studies.papers import paper_figures
+from cljax.studies.papers.entries import Entries
+from cljax.studies.papers.entry_cells import markdown
+from cljax.studies.papers.targets import TARGETS
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "results"
@@ -28,33 +30,28 @@ def _load(name: str) -> Any:
     return json.loads((RESULTS / f"{name}.json").read_text("utf-8"))
 
 
-def _entries(target: str) -> tables.Entries:
-    jobs = TARGETS[target].jobs
-    return {key: entries.read(RESULTS / "reproduce", job, "cpu") for key, job in jobs.items()}
+def _entries(target: str) -> Entries:
+    return TARGETS[target].stored(RESULTS / "reproduce", "cpu")
 
 
 def _runs(benchmark: str) -> str:
     """Final accuracies of the runs of `cljax.train` on one benchmark."""
     runs = [_load(f"runs/{path.stem}") for path in sorted(RESULTS.glob(f"runs/{benchmark}-*.json"))]
     by_domain = runs[0]["domains"] if all(len(run["domains"]) <= 4 for run in runs) else []
-    short = benchmark == "split-cifar100"  # Those runs keep little, so show what they first learn.
+    # Those runs keep little, so their table also shows what they first learn.
+    first = ["After the first stage"] if benchmark == "split-cifar100" else []
     rows = []
     for run in runs:
-        final, metrics = np.array(run["accuracy"])[:, -1], run["metrics"]
-        rows.append(
-            [
-                f"`{run['method']}`{_network(run['config'])}",
-                " ".join(map(str, run["seeds"])),
-                *(percent(final[:, index]) for index in range(len(by_domain))),
-                *[percent(np.array(run["accuracy"])[:, 1, 0])] * short,
-                *(
-                    percent(metrics[name]["per_seed"])
-                    for name in ("average_accuracy", "forgetting")
-                ),
-            ]
-        )
-    header = "Method", "Seeds", *by_domain, *["After the first stage"] * short, "Mean", "Forgetting"
-    return tables.markdown(header, rows)
+        accuracy = np.array(run["accuracy"])
+        figures = [accuracy[:, -1, index] for index in range(len(by_domain))]
+        if first:
+            figures.append(accuracy[:, 1, 0])
+        figures += [run["metrics"][name]["per_seed"] for name in ("average_accuracy", "forgetting")]
+        label = f"`{run['method']}`{_network(run['config'])}"
+        cells = (over_seeds(per_seed) or "n/a" for per_seed in figures)
+        rows.append([label, " ".join(map(str, run["seeds"])), *cells])
+    header = "Method", "Seeds", *by_domain, *first, "Mean", "Forgetting"
+    return markdown(header, rows)
 
 
 def _network(settings: dict[str, Any]) -> str:
@@ -62,7 +59,7 @@ def _network(settings: dict[str, Any]) -> str:
         return ", with LoRA"
     if (network := settings.get("network", "")).startswith("resnet"):
         return f", {network} at width {settings['width']}"
-    return ", linear on frozen features" * (settings.get("network") == "linear")
+    return ", linear on frozen features" if network == "linear" else ""
 
 
 def table(name: str) -> str:
@@ -75,8 +72,8 @@ def table(name: str) -> str:
         hidden = _AGAINST_A_COMMIT if rest == "commands" else ()
         rows = [{n: v for n, v in row.items() if n not in hidden} for row in _load(name)["rows"]]
         header = [key.replace("_", " ").capitalize().replace("Cljax", "cljax") for key in rows[0]]
-        return tables.markdown(header, (list(row.values()) for row in rows))
-    return views.TABLES[name](_entries(name))
+        return markdown(header, (list(row.values()) for row in rows))
+    return TARGETS[name].table(_entries(name))
 
 
 def filled(text: str) -> str:
@@ -88,9 +85,8 @@ def main() -> None:
         text = filled(page.read_text("utf-8"))
         page.write_text(text, "utf-8")
         for name in re.findall(r"\]\(([\w-]+)\.png\)", text):
-            (page.parent / f"{name}.png").write_bytes(
-                plots.png(views.FIGURES[name](_entries(name)))
-            )
+            figure = paper_figures.FIGURES[name](_entries(name))
+            (page.parent / f"{name}.png").write_bytes(plots.png(figure))
 
 
 if __name__ == "__main__":

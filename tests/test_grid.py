@@ -1,3 +1,4 @@
+import io
 import json
 import re
 import signal
@@ -8,7 +9,7 @@ import pytest
 
 from cljax import grid
 from cljax.experiment import cli, plots
-from cljax.reporting import figures, grid_plan
+from cljax.studies import figures, grid_plan
 from tests.helpers import finish, results, start
 
 MINE = """
@@ -87,6 +88,30 @@ def test_a_grid_tunes_once_on_validation_data_and_refuses_other_settings(
     assert grid.main([*command, *sweep]) == 2 and "upgrade cljax" in capsys.readouterr().err
 
 
+def test_a_finished_run_is_refused_once_its_data_or_its_code_have_changed(
+    data, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr(plots, "png", lambda figure: b"")
+    code, arrays = tmp_path / "mine.py", tmp_path / "a.npz"
+    code.write_text("import cljax\ndef mine(model, rule): return cljax.sgd(model, rule)\n")
+    command = ["--methods", f"{code}:mine", *data, "--in-process", "--devices", "1"]
+    assert grid.main(command) == 0
+    flipped = io.BytesIO()
+    with np.load(arrays) as stored:
+        np.savez(flipped, x=-stored["x"], y=stored["y"])
+    for file, content, cause in (
+        (code, code.read_bytes() + b"# Edited.", "mine.py:mine has changed"),
+        (arrays, flipped.getvalue(), "the data in a have changed"),
+    ):
+        before, _ = file.read_bytes(), capsys.readouterr()
+        file.write_bytes(content)
+        assert grid.main(command) == 2
+        said = capsys.readouterr()
+        assert cause in said.err and "done earlier" not in said.err and not said.out
+        file.write_bytes(before)
+    assert grid.main(command) == 0 and "done earlier" in capsys.readouterr().err
+
+
 def test_a_method_that_raises_leaves_the_others_and_is_named(data, tmp_path, capsys):
     (tmp_path / "bad.py").write_text("def bad(model, optimizer):\n    return 1 / 0\n")
     methods = ["--methods", f"{tmp_path}/bad.py:bad", "sgd", "--in-process", "--devices", "1"]
@@ -119,7 +144,8 @@ def test_a_grid_survives_a_crash_stops_on_a_signal_and_resumes(data, tmp_path, c
         time.sleep(0.01)
     process.send_signal(signal.SIGTERM)
     assert "interrupted" in finish(process, 1)
-    (tmp_path / "mine.py").write_text(MINE + "# Edited.")
     assert grid.main(command) == 0 and "memory 8" in table() and "n/a" not in table()
-    assert "mine.py:mine has changed" in capsys.readouterr().err
     assert (tmp_path / "grid/ncm/results.json").stat().st_mtime_ns == kept
+    (tmp_path / "mine.py").write_text(MINE + "# Edited.")
+    assert grid.main(command) == 2
+    assert capsys.readouterr().err.count("mine.py:mine has changed") == 2

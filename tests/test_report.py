@@ -13,8 +13,8 @@ from PIL import Image
 
 from cljax import InputError, report
 from cljax.experiment import plots
-from cljax.experiment.console import percent
-from cljax.reporting import comparison, figures, finished, writers
+from cljax.experiment.results_table import Table
+from cljax.studies import comparison, figures, finished, writers
 from tests.helpers import ROOT, finish, results, start, train
 
 HOSTILE = r"=1+1 <script>x</script> $\bad{ a_b|c & 5%"
@@ -77,12 +77,12 @@ def test_the_table_equals_scipys_paired_test_and_names_stay_text(home, tmp_path,
 
 
 def test_latex_and_markdown_escape_their_own_signs():
-    text = writers.latex(["Run"], [[r"[a]_\x{}&%$#~^ -1"], ["-1 ± 2"]])
+    text = writers.latex(Table(["Run"], [[r"[a]_\x{}&%$#~^ -1"], ["-1 ± 2"]]))
     assert (
         r"{[}a{]}\_{\textbackslash}x\{\}\&\%\$\#{\textasciitilde}{\textasciicircum} -1 \\" in text
     )
     assert r"$-$1 $\pm$ 2 \\" in " ".join(text.split())
-    assert writers.markdown(["Run"], [["a|b <i> [x](y)"]]).endswith(r"| a\|b \<i\> \[x\](y) |")
+    assert r"| a\|b \<i\> \[x\](y) |" in writers.markdown(Table(["Run"], [["a|b <i> [x](y)"]]))
 
 
 def test_the_figures_show_the_stored_numbers(home):
@@ -101,9 +101,14 @@ def test_the_figures_show_the_stored_numbers(home):
 @pytest.mark.parametrize(
     ("change", "warning"),
     [
-        (lambda r: r["config"]["data"]["digits"].update(sha256="0"), "in data: other examples"),
-        (lambda r: r["config"].update(test_split="val"), "in data: test_split val against test"),
-        (lambda r: r["config"].update(epochs=9), "in budget: epochs 9 against 1"),
+        (
+            lambda r: r["config"]["data"]["digits"].update(sha256="0"),
+            "er differs from sgd: other examples",
+        ),
+        (lambda r: r["config"].update(test_split="val"), "--test-split val against test"),
+        (lambda r: r["config"].update(epochs=9), "--epochs 9 against 1"),
+        (lambda r: r["config"].update(image_size=112), "--image-size 112 against 0"),
+        (lambda r: r["config"].update(pooling="mean"), "--pooling mean against auto"),
         (lambda r: r.update(seeds=[5, 6, 7, 8]), "shares no seed"),
     ],
 )
@@ -170,7 +175,7 @@ def test_any_name_compiles_with_a_real_tex(home, tmp_path, monkeypatch):
     text = compiled(tmp_path, "table", "paper-table")
     assert text.count("ER (α=0.5) --x (U+4E2D)") == text.count("=1+1 <script>x</script> $") == 2
     rows = [["".join(map(chr, range(start, start + 32))), "1"] for start in range(0, 0x2400, 32)]
-    (tmp_path / "signs.tex").write_text(writers.latex(["Run", "[n]"], rows), "ascii")
+    (tmp_path / "signs.tex").write_text(writers.latex(Table(["Run", "[n]"], rows)), "ascii")
     compiled(tmp_path, "signs")
 
 
@@ -220,7 +225,7 @@ def test_a_papers_table_has_methods_by_benchmarks_and_memories(home, tmp_path, c
     )
     assert "| ncm | **50.00 ± 0.00** | 50.00 ± 0.00 | n/a |\n| joint | 70.00 ± 0.00 |" in text
     printed = capsys.readouterr().out
-    assert "± is the standard deviation" in text and percent([0.4, 0.5]) in printed
+    assert "± is the standard deviation" in text and "45.00 ± 7.07" in printed
     assert max(map(len, printed.split("\n\n")[0].splitlines())) < 100
     latex = (out / "paper-table.tex").read_text("ascii")
     assert (
@@ -264,16 +269,27 @@ def test_a_method_whose_steps_have_no_loss_gets_no_loss_curve(home, tmp_path):
     assert [line.get_color() for line in losses.lines] == [tests.lines[1].get_color()]
 
 
-@pytest.mark.parametrize(
-    ("mixing", "epochs", "warned"), [("union", 1, True), ("equal", 1, False), ("union", 5, False)]
-)
-def test_a_baseline_that_one_pass_weakens_is_named(home, mixing, epochs, warned):
-    (run,) = finished.load([str(home / "er")], ["WA"])
-    run.results["config"] |= {"mixing": mixing, "epochs": epochs}
-    found = comparison.warnings([run])
-    assert [text.startswith("WA ") and "--mixing equal" in text for text in found] == [
-        True
-    ] * warned
+def test_a_first_run_that_lacks_a_setting_hides_no_difference_in_it(home, tmp_path):
+    runs = [
+        made_up(home, tmp_path / "ncm", [0.5, 0.5], "ncm", epochs=None, lora_rank=None),
+        made_up(home, tmp_path / "er", [0.5, 0.5], "er", learning_rate=0.7),
+        made_up(home, tmp_path / "der", [0.5, 0.5], "der", epochs=3, lora_rank=4),
+    ]
+    assert sorted(comparison.warnings(finished.load(runs, None))) == [
+        "der differs from er: --epochs 3 against 1",
+        "der differs from ncm: --lora-rank 4 against 0",
+    ]
+
+
+def test_a_test_on_learnt_examples_is_not_reported(home, tmp_path, capsys):
+    def change(found):
+        found["tested_on"] = "train"
+        found["metrics"]["online_accuracy"] = {"per_seed": [0.25] * 4}
+
+    assert make(tmp_path / "out", edited(home, tmp_path, change)) == 0
+    said = capsys.readouterr()
+    assert "held nothing out" in said.err and re.findall(r"\d+\.\d+ ±", said.out) == ["25.00 ±"]
+    assert [path.name for path in tmp_path.glob("out/*.png")] == ["learning-curves.png"]
 
 
 @pytest.mark.parametrize("count", [20, 40])

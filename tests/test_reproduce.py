@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -10,76 +11,107 @@ import cljax
 from cljax.data import with_validation
 from cljax.experiment import build_data, plots
 from cljax.experiment.config import Options
-from cljax.reproduction import entries, oracle, reproduce_cli, runner, tables, theory, views
-from cljax.reproduction.jobs import TUNING_SEED, Job
-from cljax.reproduction.targets import TARGETS, Target
+from cljax.studies.papers import completion, entries, entry_cells, oracle, reproduce_cli, theory
+from cljax.studies.papers.paper_figures import FIGURES
+from cljax.studies.papers.recipes import TUNING_SEED, Recipe
+from cljax.studies.papers.stream_tables import beside
+from cljax.studies.papers.targets import TARGETS, Target
 from tests.helpers import ROOT, results, toy_images, train
 
 
-def test_the_listing_names_every_target_and_an_unknown_one_is_refused(capsys, tmp_path):
-    assert reproduce_cli.main(["--out", str(tmp_path)]) == 0
-    output = capsys.readouterr().out
-    assert all(name in output for name in TARGETS) and " min " in output
+def test_the_listing_counts_only_what_is_left_and_an_unknown_target_is_refused(capsys, tmp_path):
+    def minutes(out):
+        assert reproduce_cli.main(["--out", str(out)]) == 0
+        return int(re.search(r"quantile-table-2 +(\d+) min", capsys.readouterr().out)[1])
+
+    assert minutes(tmp_path) > minutes(ROOT / "results/reproduce") == 0
     assert reproduce_cli.main(["quantile-tabel-1"]) == 2
     assert "did you mean quantile-table-1" in capsys.readouterr().err
 
 
-def test_jobs_share_a_name_exactly_when_they_share_their_settings():
-    jobs = [job for target in TARGETS.values() for job in target.jobs.values()]
+def test_recipes_share_a_name_exactly_when_they_share_their_settings():
+    recipes = [recipe for target in TARGETS.values() for recipe in target.recipes.values()]
     runs = {
         (
-            job.name,
-            repr((job.method, job.benchmark, job.config("cpu").settings, job.grid, job.oracle)),
+            recipe.name,
+            repr(
+                (
+                    recipe.method,
+                    recipe.benchmark,
+                    recipe.config("cpu").settings,
+                    recipe.grid,
+                    recipe.oracle,
+                )
+            ),
         )
-        for job in jobs
+        for recipe in recipes
     }
-    assert len(runs) == len({name for name, _ in runs}) == len({run for _, run in runs}) < len(jobs)
-    assert all(job.seeds <= TUNING_SEED for job in jobs)
+    assert (
+        len(runs) == len({name for name, _ in runs}) == len({run for _, run in runs}) < len(recipes)
+    )
+    assert all(recipe.seeds <= TUNING_SEED for recipe in recipes)
 
 
-def test_a_target_equals_the_training_command_resumes_and_refuses_other_settings(
+def test_a_target_equals_the_training_command_resumes_and_refuses_other_settings_or_data(
     tmp_path, monkeypatch, capsys
 ):
-    job = Job(
-        "er", "rotated-digits", 2, 1.0, grid=(("learning_rate", (1e-6, 0.1)),), tuning_seeds=2
+    recipe = Recipe(
+        "er", "rotated-digits", 2, 1.0, grid={"learning_rate": (1e-6, 0.1)}, tuning_seeds=2
     )
-    monkeypatch.setitem(TARGETS, "toy", Target("a toy", {"only": job}))
-    monkeypatch.setitem(views.TABLES, "toy", lambda e: tables.ours(e["only"], "average_accuracy"))
+    table = entry_cells.by_entry("Run", "Avg")(
+        lambda key, entry: [key, entry_cells.ours(entry, "average_accuracy")]
+    )
+    monkeypatch.setitem(TARGETS, "toy", Target("a toy", table, {"only": recipe}))
     command = ["toy", "--budget", "smoke", "--out", str(tmp_path)]
     assert reproduce_cli.main(command) == 0
-    path = tmp_path / f"{job.name}.json"
+    path = tmp_path / f"{recipe.name}.json"
     whole = json.loads(path.read_text())
     first, second = whole["sweep"]["validation_accuracy"][1]
-    assert first != second and job.tuning("smoke").seeds == [100, 101]
+    assert first != second and recipe.tuning("smoke").seeds == [100, 101]
     flags = ("--method", "er", "--budget", "smoke", "--learning-rate", 0.1, "--seeds", 1)
     assert train(tmp_path / "run", *flags) == 0
     expected = results(tmp_path / "run")["metrics"]["average_accuracy"]["mean"]
     assert whole["seeds"]["1"]["average_accuracy"] == pytest.approx(expected, abs=0.01)
 
     path.write_text(json.dumps(whole | {"seeds": {"0": {"average_accuracy": 0.5}}}))
-    monkeypatch.setattr(runner.run, "sweep", None)
+    monkeypatch.setattr(completion.run, "sweep", None)
     assert reproduce_cli.main(command) == 0
     seeds = json.loads(path.read_text())["seeds"]
     assert seeds == {"0": {"average_accuracy": 0.5}, "1": whole["seeds"]["1"]}
 
-    # An entry that began under an earlier preset goes on under it, and says so.
-    earlier = whole | {"settings": whole["settings"] | {"replay_size": 1}, "seeds": {}}
-    path.write_text(json.dumps(earlier))
-    assert reproduce_cli.main(command) == 0
-    assert "--replay-size was 1, not 64" in capsys.readouterr().out
-    assert json.loads(path.read_text())["seeds"]["1"] != whole["seeds"]["1"]
-    assert reproduce_cli.main(["toy", "--out", str(tmp_path)]) == 2
-    assert "--examples was 1000, not 0" in capsys.readouterr().err
+    def refused(cause, *flags):
+        capsys.readouterr()
+        status, said = reproduce_cli.main([*command, *flags]), capsys.readouterr()
+        return status == 2 and cause in said.err and not said.out
+
+    assert refused("--examples was 1000, not 0", "--budget", "cpu")
+    path.write_text(json.dumps(whole | {"settings": whole["settings"] | {"replay_size": 1}}))
+    assert refused("--replay-size was 1, not 64")
+    path.write_text(json.dumps(whole | {"sweep": {"candidates": [{"learning_rate": 0.1}]}}))
+    assert refused("--sweep was")
+    path.write_text(json.dumps(whole))
+    monkeypatch.setattr(build_data, "_dataset", lambda name, *_: toy_images(name=name))
+    assert refused("the data in digits have changed")
+
+    # A copy, such as that of the clone's results, makes no claim about this machine's data.
+    (tmp_path / "copy").mkdir()
+    shutil.copy(path, tmp_path / "copy")
+    assert reproduce_cli.main([*command, "--out", str(tmp_path / "copy")]) == 0
+    path.write_text(json.dumps(whole | {"format": 2}))
+    assert refused("upgrade cljax")
     path.write_text("{")
-    assert reproduce_cli.main(command) == 2 and "damaged" in capsys.readouterr().err
+    assert refused("damaged")
 
 
 def test_every_stored_entry_belongs_to_a_target_and_has_its_present_settings():
     folder = ROOT / "results/reproduce"
-    jobs = {job.name: job for target in TARGETS.values() for job in target.jobs.values()}
-    for path in folder.glob("*.json"):
-        job = jobs[path.stem]
-        assert not entries.outdated(job, entries.read(folder, job, "cpu"), "cpu"), path.name
+    recipes = {
+        recipe.name: recipe for target in TARGETS.values() for recipe in target.recipes.values()
+    }
+    stored = [recipes[path.stem] for path in folder.glob("*.json")]
+    assert len(stored) > 200
+    for recipe in stored:
+        entries.check(folder, recipe, "cpu", entries.read(folder, recipe, "cpu"))
 
 
 def test_the_oracle_weights_open_components_by_the_query_labels():
@@ -95,9 +127,9 @@ def test_the_oracle_weights_open_components_by_the_query_labels():
 @pytest.mark.slow
 def test_the_oracles_own_rule_scores_what_the_run_does(tmp_path):
     tiny = {"network": "linear", "domains": "glyphs,palettes", "components": 2, "task_free": True}
-    job = Job("vcbml", "three-domains", 1, 1.0, tuple(tiny.items()), oracle=True)
-    runner.complete(tmp_path, job, "smoke", Options())
-    found = entries.read(tmp_path, job, "smoke")["seeds"]["0"]
+    recipe = Recipe("vcbml", "three-domains", 1, 1.0, tiny, oracle=True)
+    completion.complete(tmp_path, recipe, "smoke", Options())
+    found = entries.read(tmp_path, recipe, "smoke")["seeds"]["0"]
     assert found["oracle"]["support"] == pytest.approx(found["by_domain"]["accuracy"][-1], abs=1e-4)
 
 
@@ -110,7 +142,7 @@ def test_the_pacs_tables_average_over_held_out_domains_within_each_seed():
     stored = {("a", "x"): entry(0.5, 0.7), ("a", "y"): entry(0.3, 0.5)}
     stored |= {("b", "x"): entry(0.6, 0.8), ("b", "y"): entry(0.3, 0.5)}
     main, risk = (
-        re.sub(" +", " ", views.TABLES[f"quantile-pacs{n}"](stored)) for n in ("", "-risk")
+        re.sub(" +", " ", TARGETS[f"quantile-pacs{n}"].table(stored)) for n in ("", "-risk")
     )
     assert "| a | 60.00 | 40.00 | 50.00 ± 14.14 | 75.00 ± 7.07 | 70.00 ± 0.00 |" in main
     assert "| b | 55.00 ± 14.14 | +5.00 [+5.00, +5.00] |" in risk
@@ -119,15 +151,17 @@ def test_the_pacs_tables_average_over_held_out_domains_within_each_seed():
 def test_paired_intervals_match_scipy():
     first, second = np.array([0.9, 0.8, 0.85, 0.7]), np.array([0.88, 0.79, 0.8, 0.71])
     low, high = scipy.stats.ttest_rel(100 * first, 100 * second).confidence_interval()
-    assert tables.paired(first, second) == f"+1.75 [{low:+.2f}, {high:+.2f}]"
+    assert entry_cells.paired(first, second) == f"+1.75 [{low:+.2f}, {high:+.2f}]"
 
 
 def test_a_miss_and_a_diverged_seed_are_marked():
     entry = {"seeds": {"0": {"m": 0.5}, "1": {"m": 0.52}}}
-    assert tables.beside(entry, "m", (53.0, None), 3) == ["51.00 ± 1.41", "53.00"]
-    assert tables.beside(entry, "m", (55.0, 0.2), 3)[0].endswith("†")
+    assert beside(entry, "m", (53.0, None), 3) == ["51.00 ± 1.41", "53.00"]
+    assert beside(entry, "m", (55.0, 0.2), 3)[0].endswith("†")
     entry["seeds"]["2"] = {"failure": "not finite"}
-    assert tables.beside(entry, "m", (51.0, 0.2), 3)[0] == "51.00 ± 1.41 (1 diverged) †"
+    assert beside(entry, "m", (51.0, 0.2), 3)[0] == "51.00 ± 1.41 (1 diverged) †"
+    entry["seeds"]["2"] = {"an older metric": 0.1}
+    assert entry_cells.ours(entry, "m") == "51.00 ± 1.41 (n = 2)"
 
 
 def test_the_simulations_match_closed_forms_and_respect_the_bounds():
@@ -142,17 +176,17 @@ def test_the_simulations_match_closed_forms_and_respect_the_bounds():
     assert many["observed"] <= many["bound"] < 1
 
 
-def test_episodic_jobs_share_one_tuning_and_fill_every_view(tmp_path, monkeypatch):
+def test_episodic_recipes_share_one_tuning_and_fill_every_view(tmp_path, monkeypatch):
     monkeypatch.setattr(
         build_data, "_dataset", lambda name, *_: with_validation(toy_images(train=40, name=name))
     )
     tiny = {"network": "mlp", "ways": 2, "shots": 1, "queries": 1, "test_queries": 1}
-    grid = (("learning_rate", (0.02, 1e30)),)
-    parent = Job("dpmm", "four-domains", 1, 1.0, tuple(tiny.items()), grid)
-    child = replace(parent, given=(*parent.given, ("concentration", 2.0)), grid=(), tuned_as=parent)
+    grid = {"learning_rate": (0.02, 1e30)}
+    parent = Recipe("dpmm", "four-domains", 1, 1.0, tiny, grid)
+    child = replace(parent, given=tiny | {"concentration": 2.0}, grid={}, tuned_as=parent)
     (tmp_path / "data" / "mini_imagenet").mkdir(parents=True)  # In place of the user's own copy.
-    runner.complete(tmp_path, child, "smoke", Options(data_dir=str(tmp_path / "data")))
-    entry, tuned = (entries.read(tmp_path, job, "smoke") for job in (child, parent))
+    completion.complete(tmp_path, child, "smoke", Options(data_dir=str(tmp_path / "data")))
+    entry, tuned = (entries.read(tmp_path, recipe, "smoke") for recipe in (child, parent))
     assert entry["chosen"] == tuned["sweep"]["winner"] == {"learning_rate": 0.02}
     assert not tuned["seeds"] and parent.tuning("paper") is None
 
@@ -162,10 +196,10 @@ def test_episodic_jobs_share_one_tuning_and_fill_every_view(tmp_path, monkeypatc
     found["episodes_led"] = [[9, 1], [2, 8], [0, 10], [1, 9]]
     shown = {}
     for name in (name for name in TARGETS if name.startswith("vcbml")):
-        stored = dict.fromkeys(TARGETS[name].jobs, entry)
-        shown[name] = re.sub(" +", " ", views.TABLES[name](stored))
+        stored = dict.fromkeys(TARGETS[name].recipes, entry)
+        shown[name] = re.sub(" +", " ", TARGETS[name].table(stored))
         assert len({line.count("|") for line in shown[name].splitlines()}) == 1
-        if name in views.FIGURES:
-            assert plots.png(views.FIGURES[name](stored)).startswith(b"\x89PNG")
+        if name in FIGURES:
+            assert plots.png(FIGURES[name](stored)).startswith(b"\x89PNG")
     assert "| 70.00 ± 5.00 |" in shown["vcbml-table-1"] and "| 79.37 |" in shown["vcbml-table-1"]
     assert shown["vcbml-figure-4"].endswith("| 90.0% | 20.0% | 0.0% | 10.0% | 90.0% |")

@@ -1,30 +1,28 @@
-"""What the program prints."""
+"""What `cljax.train` prints: its data, a few settings, its progress, and its results."""
 
 import contextlib
 import itertools
-import math
+import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import rich.console
 import rich.progress
-import rich.table
-from rich import box
 
+from cljax.checks import InputError
 from cljax.data import Schema, Stream
 from cljax.engine.history import Record, overall
-from cljax.experiment.config import Config, flag, settings_of, weakness
-from cljax.experiment.presets import BUILT_IN
+from cljax.experiment.closing_table import closing_table
+from cljax.experiment.config import Config, flag, resolve, settings_of
+from cljax.experiment.presets import BUILT_IN, Values
+from cljax.experiment.results_table import over_seeds
 
 _ACTIVITY = {"train": "training", "test": "testing"}
-_RARE = (
-    "stages", "first_classes", "class_order", "image_size", "pooling", "max_tokens", "lora_rank",
-    "lora_alpha", "inputs", "domain_folders", "header", "date_order", "test_share", "keep_tests",
-    "encoder_dtype", "init", "normalize", "last_batch", "later_shots", "blur", "memory_per_class",
+_ALWAYS_SHOWN = (
+    "encoder", "network", "optimizer", "learning_rate", "batch_size", "epochs", "memory_size",
+    "episodes", "ways", "shots",
 )  # fmt: skip
-"""Settings that are shown only when they are set."""
-_NATS = "negative_log_likelihood"
 
 
 class Console:
@@ -59,55 +57,39 @@ class Console:
         self.say(schema.describe())
 
     def settings(self, config: Config, data: dict[str, Any], devices: Sequence[Any]) -> None:
-        seeds = " ".join(map(str, config.seeds))
-        recut = not config.sources and any(map(config.settings.get, ("stages", "first_classes")))
-        self.say(
-            f"{config.method} on {config.benchmark}" + f" ({config.preset.summary})" * (not recut)
-        )
-        self.say(
-            f"budget {config.budget}, seeds {seeds}, on {len(devices)} x {devices[0].device_kind}"
-        )
-        for name, each in {} if self._described else data.items():
-            sizes = ", ".join(
-                f"{count:,} {split}" for split, count in each["examples"].items() if count
-            )
-            made = f"; split {each['split_made']}" if "split_made" in each else ""
-            self.say(f"{name}: {sizes} examples of shape {'x'.join(map(str, each['shape']))}{made}")
-        values, table = (
-            config.settings | config.sweep,
-            settings_of(config.method, bool(config.sources)),
-        )
-        values = {n: v for n, v in values.items() if n not in _RARE or v != table[n].default}
-        words = (
-            f"{n.replace('_', '-')}={str(v).replace(' ', '')}" for n, v in values.items() if v != ""
-        )
-        self._out.print("settings: " + " ".join(words))
+        """Says what is about to run. `data` has each data set's summary."""
+        if not self._described:
+            for name, summary in data.items():
+                self.say(f"data:   {name} {_described(summary)}")
         if config.benchmark in BUILT_IN.values():
             real = "rotated-mnist" if config.family == "stream" else "four-domains"
-            self.say(f"These data are generated. Try --benchmark {real}, or --data PATH")
-        if config.needs.boundaries and config.settings["task_free"]:
+            self.say(f"note:   these data are generated. Try --benchmark {real}, or --data PATH")
+        seeds = "seed" if len(config.seeds) == 1 else "seeds"
+        self.say(
+            f"run:    {config.method} on {config.benchmark}, budget {config.budget}, {seeds} "
+            f"{' '.join(map(str, config.seeds))}, on {len(devices)} x {devices[0].device_kind}"
+        )
+        self.say(f"with:   {_as_flags(_worth_showing(config))}")
+        is_bundled_stream = config.family == "stream" and config.method not in config.code
+        if config.needs.boundaries and config.settings["task_free"] and not is_bundled_stream:
             self.warn(
                 f"{config.method} acts where stages begin and end, and a task-free run tells it of "
                 "neither: that part of the method is off"
             )
-        if cause := weakness(config.settings):
-            self.warn(f"{config.method} {cause}")
-        if (
-            config.budget in config.preset.budgets.keys() - {"smoke", "long"}
-            and devices[0].platform == "cpu"
-        ):
+        accelerator_budgets = config.preset.budgets.keys() - {"smoke", "long"}
+        if config.budget in accelerator_budgets and devices[0].platform == "cpu":
             self.warn(
                 f"--budget {config.budget} is meant for an accelerator, and JAX finds only a CPU: "
                 "install cljax's cuda or tpu extra"
             )
 
     def sweep(self, sweep: dict[str, Any]) -> None:
-        regression = "validation_score" in sweep
-        table = sweep["validation_score" if regression else "validation_accuracy"]
-        for values, scores in zip(sweep["candidates"], table, strict=True):
-            flags = " ".join(f"{flag(name)} {value:g}" for name, value in values.items())
-            score = (plain if regression else percent)(scores).replace("n/a", "diverged")
-            self.say(f"validation: {flags}: {score}{' (chosen)' * (values == sweep['winner'])}")
+        in_percent = "validation_accuracy" in sweep
+        scores = sweep["validation_accuracy" if in_percent else "validation_score"]
+        for values, per_seed in zip(sweep["candidates"], scores, strict=True):
+            score = over_seeds(per_seed, in_percent=in_percent) or "diverged"
+            mark = " (chosen)" if values == sweep["winner"] else ""
+            self.say(f"validation: {_as_flags(values)}: {score}{mark}")
 
     @contextlib.contextmanager
     def progress(self, steps: int) -> Iterator[None]:
@@ -122,95 +104,62 @@ class Console:
             self._bar.update(self._task, advance=steps, description=text)
 
     def stage_done(self, names: Sequence[str], records: Sequence[Record], stream: Stream) -> None:
-        at, task = records[0], self._bar.tasks[-1]
+        stage, task = records[0].stage, self._bar.tasks[-1]
         if any(record.stages[-1].get("mixture_full") for record in records):
-            self.warn(f"stage {at.stage} wanted a component, but all are open: raise --components")
-        if at.tests and not self._err.is_terminal:  # A log gets lines in place of a bar.
-            name, met = at.measures[0], stream.met(at.stage)
-            mean = np.mean([overall([*itertools.compress(r.tests[-1], met)]) for r in records])
-            shown = f"{mean:.1%}" if name == "accuracy" else f"{mean:.4g}"
-            left = "" if task.time_remaining is None else f", {task.time_remaining:.0f} s left"
-            self._err.print(
-                f"{_title(names)}: stage {at.stage} of {len(stream.stages)} done, {name} so far "
-                f"{shown} ({task.percentage:.0f}% of the work{left})"
-            )
+            self.warn(f"stage {stage} wanted a component, but all are open: raise --components")
+        if not records[0].tests or self._err.is_terminal:  # Only a log gets lines, for a bar.
+            return
+        line = f"{_title(names)}: stage {stage} of {len(stream.stages)} done"
+        if all(data.split.any() for data in stream.numbering.datasets):  # All hold some out.
+            line += f", {_so_far(records, stream.met(stage))}"
+        left = "" if task.time_remaining is None else f", {task.time_remaining:.0f} s left"
+        self._err.print(f"{line} ({task.percentage:.0f}% of the work{left})")
 
-    def closing(self, results: dict[str, Any]) -> None:
-        regression, stages = "score" in results, results["stage_domains"]
-        accuracy = np.array(results["score" if regression else "accuracy"], float)
-        best = np.nanmin if results.get("score_direction") == "lower" else np.nanmax
-        shown = plain if regression else percent
-        start, first = (
-            results.get("earlier_stages", 0),
-            "before" if "parent" in results else "untrained",
-        )
-        domains = _table("domain", first, "best", "final")
-        for index, name in enumerate(results["domains"]):
-            label = name if any(name in stage for stage in stages) else f"{name} (held out)"
-            rows = accuracy[:, :, index]
-            cells = rows[:, start], best(rows[:, 1:], axis=1), rows[:, -1]
-            domains.add_row(label, *map(shown, cells))
-        measure = "score" if regression else "accuracy"
-        ordered = f"last_label_{measure}" in results["metrics"]
-        metrics = _table("metric", results.get("score_name", "%"))
-        for name, metric in results["metrics"].items():
-            if name != _NATS and not (
-                ordered and name.startswith(("online", "last_label", "majority"))
-            ):
-                metrics.add_row(name.replace("_", " "), shown(metric["per_seed"]))
-        if results.get("tested_on") == "train":
-            self.say("Data with no test split are tested on rows already trained on.")
-        self._out.print(domains, metrics)
-        if ordered:
-            table = _table("test-then-train", results.get("score_name", "%"))
-            majority = "the mean so far" if regression else "the commonest class so far"
-            labels = {
-                "online": results["method"],
-                "last_label": "repeating the last label",
-                "majority": majority,
-            }
-            for name, label in labels.items():
-                table.add_row(label, shown(results["metrics"][f"{name}_{measure}"]["per_seed"]))
-            self._out.print(table)
-        if (count := len(results["seeds"])) > 1:
-            self.say(f"± is the standard deviation over {count} seeds.")
-        if "intervals" in results and not regression:
-            self._out.print(_with_intervals(results))
-        if not regression:
-            self.say(f"negative log-likelihood: {results['metrics'][_NATS]['mean']:.3f} nats")
-        if "components" in results:
-            self.say("components open: " + " ".join(map(str, results["components"])))
-        self.say("seconds: " + ", ".join(f"{n} {s:.1f}" for n, s in results["seconds"].items()))
+    def closing(self, results: dict[str, Any], counts: Sequence[int]) -> None:
+        """Prints the results. `counts` has the number of examples in each domain's last test."""
+        table = closing_table(results, counts)
+        self.say(f"\n{table.for_terminal()}" if table.rows else table.caption)
 
 
-def percent(per_seed: Any) -> str:
-    return plain(100 * np.array(per_seed, float), ".2f")
+def _described(summary: dict[str, Any]) -> str:
+    sizes = ", ".join(f"{count:,} {split}" for split, count in summary["examples"].items() if count)
+    text = f"({sizes}), of {'x'.join(map(str, summary['shape']))}"
+    return f"{text}; split {summary['split_made']}" if "split_made" in summary else text
 
 
-def plain(per_seed: Any, form: str = ".4g") -> str:
-    """A mean, with the standard deviation if there are several seeds."""
-    values = np.array(per_seed, float)
-    if math.isnan(values.mean()):
-        return "n/a"
-    spread = f" ± {values.std(ddof=1):{form}}" if len(values) > 1 else ""
-    return f"{values.mean():{form}}{spread}"
+def _worth_showing(config: Config) -> Values:
+    """The few settings that always matter, and any that differ from a run's with no flags."""
+    usual = {name: each.default for name, each in settings_of(config.method, True).items()}
+    with contextlib.suppress(InputError):  # A method may not run on these data without a flag.
+        request: dict[str, Any] = {"sources": config.sources, "budget": config.budget}
+        usual |= resolve(config.method, config.benchmark, **request).settings
+    shown = {name: config.settings[name] for name in _ALWAYS_SHOWN if config.settings.get(name)}
+    for name, value in config.settings.items():
+        if value != usual[name] and name not in config.fitted:
+            shown[name] = value
+    if shown.get("model") or shown.get("lora_rank"):  # Either takes the network's place.
+        shown.pop("network", None)
+    return {name: value for name, value in shown.items() if name not in config.sweep}
 
 
-def _with_intervals(results: dict[str, Any]) -> rich.table.Table:
-    table = _table("final, ± 95% over episodes", "accuracy %", "NLL, nats", "calibration error %")
-    for index, domain in enumerate(results["domains"]):
-        cells = []
-        for name, scale in (("accuracy", 100), (_NATS, 1), ("calibration_error", 100)):
-            by_seed = results[name], [seed[name] for seed in results["intervals"]]
-            value, half = scale * np.array(by_seed, float)[:, :, -1, index].mean(1)
-            cells.append(f"{value:.2f}" + ("" if math.isnan(half) else f" ± {half:.2f}"))
-        table.add_row(domain, *cells)
-    return table
+def _as_flags(settings: Values) -> str:
+    words = []
+    for name, value in settings.items():
+        if isinstance(value, bool):
+            words.append(flag(name if value else f"no_{name}"))
+        elif isinstance(value, list):
+            words += [flag(name), ",".join(map(str, value))]
+        else:
+            words += [flag(name), shlex.quote(str(value))]
+    return " ".join(words)
 
 
-def _table(first: str, *others: str) -> rich.table.Table:
-    columns = (rich.table.Column(name, justify="right") for name in others)
-    return rich.table.Table(first, *columns, box=box.SIMPLE_HEAD)
+def _so_far(records: Sequence[Record], met: np.ndarray) -> str:
+    """The last test's figure on the domains that have been met, as a mean over the runs."""
+    mean = np.mean([overall([*itertools.compress(each.tests[-1], met)]) for each in records])
+    if records[0].measures[0] == "accuracy":
+        return f"accuracy so far {mean:.1%}"
+    return f"score so far {mean:.4g}"
 
 
 def _title(names: Sequence[str]) -> str:

@@ -11,6 +11,8 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from cljax.experiment.results_table import untested
+
 _LINES_AN_INCH = 4.6
 _MOST_NAMED = 20
 
@@ -51,10 +53,13 @@ def with_legend(figure: Figure) -> Figure:
 
 
 def scores_of(results: dict[str, Any]) -> tuple[np.ndarray, str]:
-    """A run's main figures [seed, row, domain], and their unit."""
+    """A run's main figures [seed, row, domain], and their unit. An untested domain's are NaN."""
     if "score" in results:
-        return np.array(results["score"], float), as_text(results["score_name"])
-    return 100 * np.array(results["accuracy"], float), "accuracy (%)"
+        scores, unit = np.array(results["score"], float), as_text(results["score_name"])
+    else:
+        scores, unit = 100 * np.array(results["accuracy"], float), "accuracy (%)"
+    scores[:, :, np.isin(results["domains"], untested(results))] = np.nan
+    return scores, unit
 
 
 def band(
@@ -74,6 +79,7 @@ def accuracy_by_domain(results: dict[str, Any]) -> Figure:
     figure = Figure(figsize=(7.5, 4.5), layout="constrained")
     axes, rows = figure.subplots(), np.arange(accuracy.shape[1])
     few = len(names) <= _MOST_NAMED
+    learnt = untested(results)
     colours = matplotlib.colormaps["tab10" if len(names) <= 10 else "tab20"]
     if not few:  # Colours would repeat, so they run in order along a bar.
         colours = matplotlib.colormaps["viridis"].resampled(len(names))
@@ -81,6 +87,8 @@ def accuracy_by_domain(results: dict[str, Any]) -> Figure:
         values, colour = accuracy[:, :, index], colours(index)
         trained = [s + 1 for s, stage in enumerate(results["stage_domains"]) if name in stage]
         label, line = (name, "-") if trained else (f"{name} (held out)", "--")
+        if name in learnt:
+            label = f"{name} (nothing held out)"
         band(axes, rows, values if few else values.mean(0)[None], colour, label, line)
         axes.plot(trained, values.mean(0)[trained], "o", color=colour, markersize=6 if few else 3)
     axes.set(

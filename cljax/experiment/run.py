@@ -95,13 +95,15 @@ def train(config: Config, options: Options, callback: Callback | None = None) ->
         keeps = config.settings.get("keep_tests") and not build_data.varies_by_seed(config)
         tests = kept_tests.of_stream(stream) if keeps else None
         hosts.on_first(lambda: _write(path, found, tests))
-        console.closing(found)
+        console.closing(found, [test["count"] for test in records[0].tests[-1]])
         if count := sum(len(domain.dataset.y) for domain in tests or ()):
             console.say(
                 f"kept {count:,} held-out examples in {folder.TESTS}, for --from to test again; "
                 "--no-keep-tests keeps none"
             )
-        console.say(f"wrote results.json and accuracy.png in {path}")
+        console.say(
+            f"wrote results.json, with every setting and metric, and accuracy.png in {path}"
+        )
 
 
 def _read(

@@ -101,7 +101,7 @@ def test_the_results_file_and_plot(tmp_path, capsys, monkeypatch):
     )
     output, out = capsys.readouterr().out, tmp_path / "a [b]/é %20#?*"
     assert all(
-        text in output for text in ("alpha=0.9999", "150° (held out)", "--data PATH", "a [b]")
+        text in output for text in ("--memory-size 1000", "150° (held out)", "--data PATH", "a [b]")
     )
     found = json.loads((out / "results.json").read_text("utf-8"), parse_constant=pytest.fail)
     accuracy = np.array(found["accuracy"])
@@ -132,10 +132,9 @@ def test_joint_is_one_stage_and_its_undefined_metrics_are_null(tmp_path):
     assert len(found["stage_domains"]) == 1 and found["metrics"]["forgetting"]["mean"] is None
 
 
-def test_a_blended_stream_tells_of_no_boundary_and_warns_that_the_method_is_off(tmp_path, capsys):
+def test_a_blended_stream_tells_of_no_boundary(tmp_path):
     assert train(tmp_path, "--method", "si", "--order", "blended", *QUICK) == 0
     assert not saved(tmp_path)[1]["extras.importance.head.kernel"].any()
-    assert "warning: si acts where stages begin and end" in capsys.readouterr().err
 
 
 def test_divergence_stops_the_run_and_names_the_step(tmp_path, capsys):

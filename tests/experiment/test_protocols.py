@@ -1,7 +1,5 @@
 """Class-incremental protocols, and the recipe of Split CIFAR-100."""
 
-import json
-
 import jax
 import numpy as np
 import pytest
@@ -11,8 +9,6 @@ from hypothesis import strategies as st
 import cljax
 from cljax import data, networks
 from cljax.experiment import build_data, cli
-from cljax.reproduction import entries
-from cljax.reproduction.targets import TARGETS
 from cljax.types import EVALUATE, TRAIN
 from tests.helpers import KEY, results, saved, toy_images, train
 
@@ -172,12 +168,3 @@ def test_resnet32_equals_the_same_network_in_pytorch():
         h = f.relu(layer(f.relu(layer(h, 1 + halves))) + shortcut)
     found, _ = jax.jit(lambda: model.apply(KEY, params, state, x, mode=TRAIN))()
     np.testing.assert_allclose(found, h.mean((2, 3)).numpy() @ params["head"]["kernel"], atol=1e-4)
-
-
-def test_an_entry_from_before_the_short_last_batch_keeps_its_even_ones(tmp_path):
-    job = TARGETS["standard-mnist"].jobs["split-mnist", "hal"]
-    entry = entries.read(tmp_path, job, "cpu")
-    del entry["settings"]["last_batch"]
-    (tmp_path / f"{job.name}.json").write_text(json.dumps(entry))
-    assert entries.own_settings(job, entries.read(tmp_path, job, "cpu"))["last_batch"] == "even"
-    assert entries.outdated(job, entry, "cpu") == ["--last-batch was even, not short"]

@@ -9,7 +9,7 @@ import pytest
 from cljax.data.catalogue import generated
 from cljax.experiment import build_data, executor, plots
 from cljax.experiment.console import Console
-from cljax.experiment.store import checkpoints, folder
+from cljax.experiment.store import folder
 from cljax.io import atomic
 from cljax.methods.registry import METHODS
 from tests.helpers import DISTINCT, finish, fixed_data, results, saved, start, toy_images, train

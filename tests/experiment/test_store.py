@@ -99,7 +99,7 @@ def test_tests_within_stages_resume(tmp_path):
     assert metrics["anytime_accuracy"]["mean"] == np.mean([check["overall"] for check in checks])
 
 
-def test_changed_code_gets_a_warning_and_stored_code_needs_its_flag(tmp_path, capsys):
+def test_edited_code_goes_on_with_a_warning_but_is_never_called_finished(tmp_path, capsys):
     code = tmp_path / "decayed.py"
     code.write_text("import optax\ndef make(rate): return optax.adamw(rate, weight_decay=0.1)\n")
     flags = (*ER, "--optimizer", f"{code}:make")
@@ -109,6 +109,8 @@ def test_changed_code_gets_a_warning_and_stored_code_needs_its_flag(tmp_path, ca
     code.write_text(code.read_text().replace("0.1", "0.5"))
     assert train(tmp_path / "run", *flags, "--resume") == 0
     assert "decayed.py:make has changed since the run began" in capsys.readouterr().err
+    assert train(tmp_path / "run", *flags, "--resume") == 2
+    assert "holds another run (the file of" in capsys.readouterr().err
 
 
 def test_sizes_that_cannot_fit_get_one_line_and_leave_the_folder_usable(tmp_path):

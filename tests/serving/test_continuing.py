@@ -14,7 +14,7 @@ import cljax
 from cljax import data, report
 from cljax.experiment.config import flag
 from cljax.methods.registry import METHODS
-from cljax.reporting import figures, finished
+from cljax.studies import figures, finished
 from tests.experiment.test_resume import assert_same, stopped
 from tests.helpers import DISTINCT, KEY, results, saved, train
 from tests.methods.test_contract import SIZES

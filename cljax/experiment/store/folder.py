@@ -96,17 +96,29 @@ def claim(
     if not resume:
         raise InputError(f"{path} already holds a run: add --resume, or change --out")
     stored = read_request(path)
-    if differences := _differences(stored, wanted):
-        raise InputError(f"{path} holds another run ({'; '.join(differences)}): change --out")
-    for reference, digest in stored.get("code", {}).items():
-        if code.get(reference, digest) != digest:
-            warn(f"the file of {reference} has changed since the run began, and may change its end")
+    check_request(path, stored, config, data)
+    for change in _edited_code(stored, config):
+        warn(f"{change}, and may change its end")
 
 
-def check_request(path: Path, stored: dict[str, Any], config: Config) -> None:
-    """Refuses to resume another run, before any data are read by its schema."""
-    if differences := _differences(stored, {**asdict(config), "data": {}}):
-        raise InputError(f"{path} holds another run ({'; '.join(differences)}): change --out")
+def check_request(
+    path: Path, stored: dict[str, Any], config: Config, data: dict[str, Any] | None = None
+) -> None:
+    """Refuses what is stored at `path`, unless it has this run's settings, data and code.
+
+    Nothing is resumed or called finished without this check. A run that has not ended may go on
+    with edited code, so that mending a crash does not cost its checkpoints.
+
+    Args:
+        data: Each data set's summary. Without them, the rest is checked before any data are read.
+    """
+    differences = _differences(stored, {**asdict(config), "data": data or {}})
+    if (path / "results.json").exists():
+        differences += _edited_code(stored, config)
+    if differences:
+        raise InputError(
+            f"{path} holds another run ({'; '.join(differences)}): delete it, or change --out"
+        )
 
 
 def has_progress(path: Path) -> bool:
@@ -226,6 +238,14 @@ def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
             if stored["data"].get(name, {}).get("sha256") != summary["sha256"]
         ]
     )
+
+
+def _edited_code(stored: dict[str, Any], config: Config) -> list[str]:
+    return [
+        f"the file of {reference} has changed since the run began"
+        for reference, digest in stored.get("code", {}).items()
+        if reference in config.code and plugins.fingerprint(reference) != digest
+    ]
 
 
 def _last_names(sources: list[str]) -> list[str]:

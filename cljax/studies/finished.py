@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from cljax.checks import InputError
+from cljax.experiment.results_table import untested
 from cljax.experiment.store import folder, logs
-from cljax.reporting import grid_plan
+from cljax.studies import grid_plan
 
 Repeat = tuple[str, int]
 """A class order and a seed."""
@@ -25,6 +26,7 @@ _PROTOCOL = {
     "shots": "{}-shot",
 }
 _BY_REPEAT = ("seeds", "accuracy", "score", "risk_counts", "calibration_bins", "checks")
+_TEST_THEN_TRAIN = ("online_", "last_label_", "majority_")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,16 +35,15 @@ class Finished:
 
     Attributes:
         row: Its method's row in a paper's table, which runs on other data or memories share.
-        scores: The accuracy, from 0 to 1, or a regression's score [repeat, row, domain].
         trained: Whether each stage trained on each domain [S, D].
-        metrics: Each one's value for each repeat, NaN where it is undefined.
+        metrics: Each one's value for each repeat, NaN where it is undefined. A run that was
+            tested on examples that it had learnt has only those of test-then-train.
         repeats: The file of each repeat's scalars.
     """
 
     name: str
     row: str
     results: dict[str, Any]
-    scores: np.ndarray
     trained: np.ndarray
     metrics: dict[str, dict[Repeat, float]]
     repeats: dict[Repeat, Path]
@@ -57,9 +58,9 @@ class Finished:
         results, settings = self.results, self.results["config"]
         sources = [Path(source).name for source in results.get("sources", [])]
         name = ", ".join(sources) if len(sources) < 4 else f"{sources[0]} to {sources[-1]}"
-        given = (n for n in _PROTOCOL if settings.get(n) and settings[n] != "none")
         domains = f"{len(results['domains'])} {'stages' if self.brings_classes else 'domains'}"
-        cuts = (_PROTOCOL[n].format(settings[n]) for n in given)
+        given = (each for each in _PROTOCOL if settings.get(each) and settings[each] != "none")
+        cuts = (_PROTOCOL[each].format(settings[each]) for each in given)
         return name or results["benchmark"], domains, *cuts
 
     @property
@@ -73,12 +74,19 @@ class Finished:
 
     @property
     def brings_classes(self) -> bool:
-        results = self.results
-        cut = (
-            results["benchmark"].startswith("split-")
-            or results["config"].get("scenario") == "splits"
+        return (
+            self.results["benchmark"].startswith("split-")
+            or self.results["config"].get("scenario") == "splits"
+            or "task_incremental_accuracy" in self.metrics
         )
-        return cut or "task_incremental_accuracy" in self.metrics
+
+    @property
+    def place(self) -> tuple[Any, ...]:
+        """Where it stands in a paper's table. Runs that share a place are pooled."""
+        return self.row, self.data, self.memory
+
+    def in_percent(self, metric: str) -> bool:
+        return self.measure == "accuracy" and "likelihood" not in metric
 
     def steps(self, repeat: Repeat) -> list[dict[str, float]]:
         """The scalars of each training step, if they are still beside the results."""
@@ -95,7 +103,8 @@ def load(
     """
     if names is not None and len(names) != len(paths):
         raise InputError(f"--names has {len(names)} names for {len(paths)} runs: give one each")
-    runs, unnamed = [], {}
+    runs: list[Finished] = []
+    unnamed = {}
     for index, text in enumerate(paths):
         path = Path(text).expanduser()
         if (path / grid_plan.LISTING).exists():
@@ -104,7 +113,7 @@ def load(
             runs += _of_grid(path, warn)
         else:
             if names is None:
-                unnamed[len(runs)] = path.resolve().name if path.is_dir() else path.stem, text
+                unnamed[len(runs)] = path
             runs.append(_finished(names[index] if names else None, path))
     if not runs:
         raise InputError("none of these runs has finished")
@@ -117,7 +126,7 @@ def load(
     _name_apart(runs, unnamed)
     alike = collections.defaultdict(list)
     for run in runs:
-        alike[run.row, run.data, run.memory].append(run)
+        alike[run.place].append(run)
     return list(map(_pooled, alike.values()))
 
 
@@ -131,21 +140,28 @@ def _of_grid(path: Path, warn: Callable[[str], None]) -> list[Finished]:
     return found
 
 
-def _name_apart(runs: list[Finished], unnamed: dict[int, tuple[str, str]]) -> None:
-    """Where methods repeat, renames runs by their folders, or else by their whole paths."""
-    own = [runs[index] for index in unnamed]
-    choices = [run.name for run in own], *map(list, zip(*unnamed.values(), strict=True))
-    names = next((each for each in choices if len(set(each)) == len(each)), choices[-1])
-    columns = collections.Counter((run.row, run.data, run.memory) for run in runs)
-    for index, run, name in zip(unnamed, own, map(_printable, names), strict=True):
-        row = run.row if columns[run.row, run.data, run.memory] == 1 else name
-        runs[index] = replace(run, name=name, row=row)
+def _name_apart(runs: list[Finished], unnamed: dict[int, Path]) -> None:
+    """Where methods repeat, renames runs by their folders, or else by their whole paths.
+
+    Args:
+        unnamed: The path of each run that was given no name, under its index in `runs`.
+    """
+    names = [runs[index].name for index in unnamed]
+    if len(set(names)) < len(names):
+        names = [path.resolve().name if path.is_dir() else path.stem for path in unnamed.values()]
+    if len(set(names)) < len(names):
+        names = [str(path) for path in unnamed.values()]
+    places = collections.Counter(run.place for run in runs)
+    for index, name in zip(unnamed, map(_printable, names), strict=True):
+        run = runs[index]
+        runs[index] = replace(run, name=name, row=run.row if places[run.place] == 1 else name)
 
 
 def _pooled(runs: Sequence[Finished]) -> Finished:
-    first, repeats = runs[0], {key: log for run in runs for key, log in run.repeats.items()}
+    first = runs[0]
     if len(runs) == 1:
         return first
+    repeats = {repeat: log for run in runs for repeat, log in run.repeats.items()}
     if len(repeats) < sum(len(run.repeats) for run in runs):
         raise InputError(f"{first.name} is named twice, with the same seed and class order")
     for run in runs:
@@ -162,12 +178,12 @@ def _pooled(runs: Sequence[Finished]) -> Finished:
         name: {key: value for run in runs for key, value in run.metrics.get(name, {}).items()}
         for name in first.metrics
     }
-    scores = np.concatenate([run.scores for run in runs])
-    return replace(first, results=results, scores=scores, metrics=metrics, repeats=repeats)
+    return replace(first, results=results, metrics=metrics, repeats=repeats)
 
 
 def _finished(name: str | None, path: Path) -> Finished:
-    results, home = folder.read_results(path), path if path.is_dir() else path.parent
+    results = folder.read_results(path)
+    home = path if path.is_dir() else path.parent
     try:
         seeds, domains, stages = (results[key] for key in ("seeds", "domains", "stage_domains"))
         scores = np.array(results["score" if "score_name" in results else "accuracy"], float)
@@ -178,6 +194,7 @@ def _finished(name: str | None, path: Path) -> Finished:
         metrics = {
             metric: dict(zip(repeats, np.array(values["per_seed"], float).tolist(), strict=True))
             for metric, values in results["metrics"].items()
+            if metric.startswith(_TEST_THEN_TRAIN) or not untested(results)
         }
         dict(results["config"]["data"])
     except (KeyError, TypeError, ValueError, AttributeError) as error:
@@ -187,7 +204,6 @@ def _finished(name: str | None, path: Path) -> Finished:
         name=name,
         row=name,
         results=results,
-        scores=scores,
         trained=np.array([[domain in stage for domain in domains] for stage in stages]),
         metrics=metrics,
         repeats={key: logs.path_of(home, f"seed-{key[1]}") for key in repeats},

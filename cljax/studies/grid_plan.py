@@ -15,8 +15,8 @@ from cljax.checks import InputError, require
 from cljax.experiment.config import flag, settings_of
 from cljax.experiment.store import folder
 from cljax.io import atomic
+from cljax.io.formats import FORMATS, check_format
 
-FORMAT = 1
 LISTING = "grid.json"
 _RESERVED = ("report", "checkpoints", "scalars", "tensorboard")
 
@@ -75,7 +75,8 @@ def cells(
         if len({value.casefold() for value in values}) < len(values):
             remedy = "tell them apart with --names" if values is names else "drop one"
             raise InputError(f"two of {label} are the same: {remedy}")
-    common, offered = _grouped(shared), [_flags_of(flags["--method"][0]) for flags in own]
+    common = _grouped(shared)
+    offered = [_flags_of(flags["--method"][0]) for flags in own]
     settings = set().union(*offered)
     for name in (*map(_swept, common.get("--sweep", [])), *axes.keys() - {"--benchmark"}):
         require("setting of any of these methods", name, settings)
@@ -95,18 +96,20 @@ def cells(
 
 def read(path: Path) -> dict[str, dict[str, Any]]:
     """Each run's folder in a grid's, with its "name" and "settings"."""
+    file = path / LISTING
     try:
-        stored = json.loads((path / LISTING).read_bytes())
-        if stored["format"] <= FORMAT:
-            return {
-                key: {"name": str(run["name"]), "settings": dict(run["settings"])}
-                for key, run in stored["runs"].items()
-            }
+        stored = json.loads(file.read_bytes())
+        check_format("grid", stored["format"], file)
+        return {
+            key: {"name": str(run["name"]), "settings": dict(run["settings"])}
+            for key, run in stored["runs"].items()
+        }
+    except InputError:
+        raise
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(
-            f"{path / LISTING} is damaged ({error!r}): delete it, and repeat the grid's command"
+            f"{file} is damaged ({error!r}): delete it, and repeat the grid's command"
         ) from error
-    raise InputError(f"{path / LISTING} has format {stored['format']}: upgrade cljax to open it")
 
 
 def record(path: Path, wanted: Sequence[Cell]) -> None:
@@ -121,7 +124,7 @@ def record(path: Path, wanted: Sequence[Cell]) -> None:
             )
         runs[cell.folder] = {"name": cell.name, "settings": new}
     in_order = {key: runs[key] for key in (*listed, *runs) if key in runs}
-    atomic.write_json(path / LISTING, {"format": FORMAT, "runs": in_order})
+    atomic.write_json(path / LISTING, {"format": FORMATS["grid"], "runs": in_order})
 
 
 def _along(name: str, flags: Flags, axes: dict[str, Sequence[str]]) -> list[Cell]:
@@ -141,11 +144,9 @@ def _along(name: str, flags: Flags, axes: dict[str, Sequence[str]]) -> list[Cell
 
 def _file_name(text: str) -> str:
     plain = re.sub(r"[^A-Za-z0-9+_-]+", "-", text).strip("-")[:40]
-    return (
-        text
-        if plain == text and text.lower() not in _RESERVED
-        else f"{plain}-{zlib.crc32(os.fsencode(text)):08x}".lstrip("-")
-    )
+    if plain == text and text.lower() not in _RESERVED:
+        return text
+    return f"{plain}-{zlib.crc32(os.fsencode(text)):08x}".lstrip("-")
 
 
 def _words(text: str) -> list[str]:
@@ -164,7 +165,7 @@ def _grouped(words: Sequence[str]) -> Flags:
         if word.startswith("--"):
             name, equals, value = word.partition("=")
             earlier = flags.get(name, []) if name in ("--sweep", "--data") else []
-            values = flags[name] = [*earlier, *[value] * bool(equals)]
+            values = flags[name] = [*earlier, value] if equals else earlier
         elif not flags:
             raise InputError(f"{word!r} follows no flag (see --help)")
         else:

@@ -1,7 +1,8 @@
-"""One entry of a table. This module does not import JAX."""
+"""How to run one entry of a paper's table. This module does not import JAX."""
 
+import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cljax.experiment.config import Config, resolve
@@ -11,13 +12,13 @@ _TUNING_EPISODES = {"four-domains-features": 1600}
 
 
 @dataclass(frozen=True)
-class Job:
+class Recipe:
     """A method and its settings, over some seeds.
 
     Attributes:
         seconds: A rough guess at one run's time, at the cpu budget on a small CPU.
         grid: Settings, and the values to choose among on validation data.
-        tuned_as: The job whose choice this one takes instead.
+        tuned_as: The recipe whose choice this one takes instead.
         tuning_seeds: How many seeds, counting up from `TUNING_SEED`, score each candidate.
         budget: One that takes the place of the command's, unless that is "smoke".
         published: Settings that keep their published values, whatever the preset has.
@@ -28,46 +29,47 @@ class Job:
     benchmark: str
     seeds: int
     seconds: float
-    given: tuple[tuple[str, Any], ...] = ()
-    grid: tuple[tuple[str, tuple[float, ...]], ...] = ()
-    tuned_as: "Job | None" = None
+    given: dict[str, Any] = field(default_factory=dict)
+    grid: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    tuned_as: "Recipe | None" = None
     tuning_seeds: int = 1
     budget: str = ""
-    published: tuple[tuple[str, Any], ...] = ()
+    published: dict[str, Any] = field(default_factory=dict)
     oracle: bool = False
 
     def config(self, budget: str, **more: Any) -> Config:
         budget = budget if budget == "smoke" else self.budget or budget
-        given, seeds = dict(self.published + self.given) | more, range(self.seeds)
+        given = self.published | self.given | more
+        seeds = range(self.seeds)
         return resolve(self.method, self.benchmark, budget=budget, seeds=seeds, given=given)
 
     def tuning(self, budget: str) -> Config | None:
         """The sweep, if any. Episodes use two short stages, or the published settings."""
         config = self.config(budget)
-        values, episodic = config.settings, config.family == "episodic"
+        episodic = config.family == "episodic"
         if not self.grid or (episodic and config.budget == "paper"):
             return None
         if episodic:
-            short = {
-                "episodes": min(values["episodes"], _TUNING_EPISODES.get(self.benchmark, 400)),
-                "test_episodes": values["test_episodes"] // 2,
-            }
+            episodes = min(config.settings["episodes"], _TUNING_EPISODES.get(self.benchmark, 400))
+            short = {"episodes": episodes, "test_episodes": config.settings["test_episodes"] // 2}
             config = self.config(budget, domains="omniglot,cifar_fs", **short)
-        sweep = {name: list(options) for name, options in self.grid}
+        sweep = {name: list(options) for name, options in self.grid.items()}
         seeds = [TUNING_SEED + index for index in range(self.tuning_seeds)]
         return replace(config, seeds=seeds, sweep=sweep)
 
-    @property
+    @functools.cached_property
     def name(self) -> str:
         """Names what differs from the preset, so that tables share their runs."""
         preset = resolve(self.method, self.benchmark).settings
-        words = [f"{name}={value}" for name, value in self.given if value != preset[name]]
-        words += [f"budget={self.budget}"] if self.budget else []
-        tuned = bool(self.grid or self.tuned_as)
-        return ",".join([self.benchmark, self.method, *words, *["tuned"] * tuned]).replace("/", "_")
+        words = [f"{name}={value}" for name, value in self.given.items() if value != preset[name]]
+        if self.budget:
+            words.append(f"budget={self.budget}")
+        if self.grid or self.tuned_as:
+            words.append("tuned")
+        return ",".join([self.benchmark, self.method, *words]).replace("/", "_")
 
     @property
     def tuning_seconds(self) -> float:
-        runs = math.prod(len(options) for _, options in self.grid) if self.grid else 0
+        runs = math.prod(map(len, self.grid.values())) if self.grid else 0
         shortened = 1 if self.config("cpu").family == "stream" else 5
         return runs * self.tuning_seeds * self.seconds / shortened

@@ -10,7 +10,8 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
 from cljax.experiment.plots import as_text, band, scores_of, with_legend
-from cljax.reporting.finished import Finished
+from cljax.experiment.results_table import untested
+from cljax.studies.finished import Finished
 
 Runs = Sequence[Finished]
 
@@ -19,8 +20,11 @@ _MOST_TICKS = 14
 _LONGEST_TICK = 24
 
 
-def accuracy_matrix(runs: Runs) -> Figure:
+def accuracy_matrix(runs: Runs) -> Figure | None:
     """Each domain's test result after each stage, over seeds. A box marks training on it."""
+    runs = [run for _, run in _tested(runs)]
+    if not runs:
+        return None
     means = [scores_of(run.results)[0].mean(0) for run in runs]
     limits = {"vmin": min(map(np.nanmin, means)), "vmax": max(map(np.nanmax, means))}
     figure, panels = _panels(len(runs), 4.0, 3.8, columns=3)
@@ -44,7 +48,7 @@ def accuracy_matrix(runs: Runs) -> Figure:
     return figure
 
 
-def learning_curves(runs: Runs) -> Figure:
+def learning_curves(runs: Runs) -> Figure | None:
     """The mean over the domains, and each method's own loss. Bands are one standard deviation.
 
     Where stages bring new classes, or a run goes on from another, the mean is over the test
@@ -52,8 +56,12 @@ def learning_curves(runs: Runs) -> Figure:
     A method whose steps take no gradient has no loss.
     """
     curves = {index: curve for index, run in enumerate(runs) if (curve := _loss_curve(run))}
-    figure, (tests, *losses) = _panels(2 if curves else 1, 4.8, 3.6)
-    for index, run in enumerate(runs):
+    tested = _tested(runs)
+    if not (tested or curves):
+        return None
+    figure, panels = _panels(2 if tested and curves else 1, 4.8, 3.6)
+    tests, losses = panels[0], panels[-1]
+    for index, run in tested:
         scores, unit = scores_of(run.results)
         weights = np.ones(scores.shape)
         if run.brings_classes or "earlier_stages" in run.results:
@@ -65,18 +73,19 @@ def learning_curves(runs: Runs) -> Figure:
             band(tests, np.array([1, longest]), means[:, [-1, -1]], _colour(index), run.name, "--")
         else:
             band(tests, rows, means, _colour(index), run.name, "o-")
-    tests.set(xlabel="stages finished", ylabel=unit)
+        tests.set(xlabel="stages finished", ylabel=unit)
     tests.xaxis.set_major_locator(MaxNLocator(integer=True))
     for index, (steps, *values) in curves.items():
-        band(losses[0], steps, np.array(values), _colour(index))
-        losses[0].set(xlabel="step", ylabel="training loss")
+        label = runs[index].name if untested(runs[index].results) else ""
+        band(losses, steps, np.array(values), _colour(index), label)
+        losses.set(xlabel="step", ylabel="training loss")
     return with_legend(figure)
 
 
 def anytime(runs: Runs) -> Figure | None:
     """The tests within stages, on the domains so far. A dip after a boundary is a stability gap."""
     figure, (axes,) = _panels(1, 8.0, 3.6)
-    for index, run in enumerate(runs):
+    for index, run in _tested(runs):
         if checks := run.results.get("checks"):
             length, scale = min(map(len, checks)), 100 if run.measure == "accuracy" else 1
             values = np.array([[check["overall"] for check in own[:length]] for own in checks])
@@ -89,15 +98,15 @@ def anytime(runs: Runs) -> Figure | None:
 def forgetting(runs: Runs) -> Figure | None:
     """How far the earlier stages' domains have fallen from their best."""
     figure, (axes,) = _panels(1, 6.4, 3.6)
-    for index, run in enumerate(runs):
-        scores, unit = scores_of(run.results)
-        scores = scores[:, 1:] * (-1 if run.results.get("score_direction") == "lower" else 1)
+    for index, run in _tested(runs):
+        sign = -1 if run.results.get("score_direction") == "lower" else 1
+        scores = sign * scores_of(run.results)[0][:, 1:]
         seen = run.trained.cumsum(0) > 0
         peaks = np.maximum.accumulate(np.where(seen, scores, -np.inf), axis=1)
         if len(seen) > 1:
             falls = np.mean(peaks[:, :-1] - scores[:, 1:], axis=2, where=seen[:-1])
             band(axes, np.arange(2, len(seen) + 1), falls, _colour(index), run.name, "o-")
-    axes.set(xlabel="stages finished", ylabel=f"fall in {unit}")
+    axes.set(xlabel="stages finished", ylabel=f"fall in {scores_of(runs[0].results)[1]}")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     return with_legend(figure) if axes.lines else None
 
@@ -105,12 +114,10 @@ def forgetting(runs: Runs) -> Figure | None:
 def risks(runs: Runs) -> Figure | None:
     """The final test losses of single examples, over all domains and seeds."""
     figure, (shares, tails) = _panels(2, 4.8, 3.6)
-    for index, run in enumerate(runs):
+    for index, run in _tested(runs):
         if "risk_counts" in run.results:
-            counts, edges = (
-                np.sum(run.results["risk_counts"], (0, 1)),
-                np.array(run.results["risk_edges"]),
-            )
+            counts = np.sum(run.results["risk_counts"], (0, 1))
+            edges = np.array(run.results["risk_edges"])
             share, ratio = 100 * counts / counts.sum(), edges[1] / edges[0]
             outer = [edges[0] / ratio, *edges, edges[-1] * ratio]
             shares.stairs(
@@ -154,7 +161,7 @@ def responsibilities(runs: Runs) -> Figure | None:
 def calibration(runs: Runs) -> Figure | None:
     """Accuracy against confidence in the final test. Bins with under ten examples are left out."""
     figure, (axes,) = _panels(1, 6.0, 4.2)
-    for index, run in enumerate(runs):
+    for index, run in _tested(runs):
         if "calibration_bins" in run.results:
             bins = np.sum(run.results["calibration_bins"], (0, 1))
             count, confidence, right = bins[bins[:, 0] >= 10].T
@@ -168,17 +175,19 @@ def calibration(runs: Runs) -> Figure | None:
 
 
 FIGURES: dict[str, Callable[[Runs], Figure | None]] = {
-    draw.__name__.replace("_", "-"): draw
-    for draw in (
-        accuracy_matrix,
-        learning_curves,
-        anytime,
-        forgetting,
-        risks,
-        responsibilities,
-        calibration,
-    )
+    "accuracy-matrix": accuracy_matrix,
+    "learning-curves": learning_curves,
+    "anytime": anytime,
+    "forgetting": forgetting,
+    "risks": risks,
+    "responsibilities": responsibilities,
+    "calibration": calibration,
 }
+
+
+def _tested(runs: Runs) -> list[tuple[int, Finished]]:
+    """The runs whose tests count no learnt example, each with the index that gives its colour."""
+    return [(index, run) for index, run in enumerate(runs) if not untested(run.results)]
 
 
 def _panels(count: int, width: float, height: float, columns: int = 2) -> tuple[Figure, list[Any]]:

@@ -72,3 +72,14 @@ STANDARD: dict[str, tuple[Figure, Figure, Figure]] = {
     "der": ((92.24, 1.12), (87.29, 0.46), (90.54, 1.18)),
     "derpp": ((92.77, 1.05), (88.21, 0.39), (91.00, 1.49)),
 }
+
+# From McDonnell et al. (2023), Casanueva et al. (2020) and Buzzega et al. (2020).
+ON_FEATURES = {
+    "banking77": {"joint": "About 93, fine-tuning BERT"},
+    "cifar-224": {
+        "ranpac": "89.0, on a ViT-B/16",
+        "ncm": "83.4, on a ViT-B/16",
+        "joint": "93.8, fine-tuning a ViT-B/16",
+    },
+    "mnist": {"er": "86.12", "derpp": "91.00"},
+}

@@ -1,1 +1,0 @@
-"""Comparing methods: `cljax.grid` runs them, and `cljax.report` makes tables and figures."""

@@ -1,1 +1,0 @@
-"""The program behind `cljax.reproduce`. Nothing here is public API."""

@@ -1,0 +1,122 @@
+"""Runs the sweep and the seeds that an entry still lacks, and stores them as they finish."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import filelock
+import jax
+
+from cljax.checks import InputError
+from cljax.data import Stream
+from cljax.engine.devices import forget_programs, layout_of
+from cljax.engine.history import Record
+from cljax.experiment import build_data, build_learner, results, run
+from cljax.experiment.config import Config, Options
+from cljax.experiment.console import Console
+from cljax.experiment.executor import Executor
+from cljax.experiment.presets import Values
+from cljax.experiment.problem import Problem
+from cljax.experiment.store.checkpoints import Checkpoints
+from cljax.methods.registry import METHODS
+from cljax.studies.papers import entries, oracle
+from cljax.studies.papers.recipes import Recipe
+from cljax.types import State
+
+
+def complete(out: Path, recipe: Recipe, budget: str, options: Options) -> None:
+    """Two processes may share a folder: each waits while the other has the same entry in hand."""
+    run.cache_compilations()
+    chosen = _tuned(out, recipe.tuned_as or recipe, budget, options)
+    fixed = METHODS[recipe.method].variant
+    config = recipe.config(budget).with_settings(
+        {n: v for n, v in chosen.items() if n not in fixed}
+    )
+    episodic = config.family == "episodic"
+    is_long = episodic and config.budget in ("long", "gpu", "paper")
+    console = Console(quiet=not is_long)
+    saver = Checkpoints(out / "checkpoints" / recipe.name, console.warn) if is_long else None
+    width = layout_of(episodic, recipe.seeds).width
+    with _held(out, recipe, budget, options) as entry:
+        if recipe.tuned_as:
+            entry["chosen"] = {name: config.settings[name] for name in chosen}
+        datasets = build_data.datasets_of(config, options.data_dir)
+        while seeds := entries.missing_seeds(recipe, entry)[:width]:
+            streams = run.streams_of(replace(config, seeds=seeds), datasets)
+            states: dict[str, State] = {}
+            executor = Executor(
+                console, saver, at_end=states.__setitem__ if recipe.oracle else None
+            )
+            records = run.run_seeds(
+                config, streams, executor, options, every_stage=episodic, may_diverge=True
+            )
+            for seed, record in zip(seeds, records, strict=True):
+                found = _findings(config, record, streams[seed], states.get(f"seed-{seed}"))
+                entry["seeds"][str(seed)] = jax.tree.map(_rounded, found)
+            entries.write(out, recipe, entry)
+    if episodic:
+        forget_programs()
+
+
+def data_of(recipe: Recipe, budget: str, options: Options) -> dict[str, Any]:
+    """The summary of each data set that a recipe runs on."""
+    datasets = build_data.datasets_of(recipe.config(budget), options.data_dir)
+    return {dataset.name: dataset.summary for dataset in datasets}
+
+
+def _tuned(out: Path, recipe: Recipe, budget: str, options: Options) -> Values:
+    """The settings that a recipe's sweep chose, running it if need be."""
+    config = recipe.tuning(budget)
+    if config is None:
+        return {}
+    entry = entries.read(out, recipe, budget)
+    entries.check(out, recipe, budget, entry)
+    if "sweep" not in entry:
+        with _held(out, recipe, budget, options) as entry:
+            if "sweep" not in entry:  # Another process may have run it meanwhile.
+                datasets = build_data.datasets_of(config, options.data_dir)
+                entry["sweep"] = run.sweep(config, datasets, Executor(Console(quiet=True)), options)
+                entries.write(out, recipe, entry)
+    return entry["sweep"]["winner"]
+
+
+@contextlib.contextmanager
+def _held(out: Path, recipe: Recipe, budget: str, options: Options) -> Iterator[entries.Entry]:
+    """A recipe's entry, which no other process changes meanwhile."""
+    data = data_of(recipe, budget, options)
+    try:
+        lock = filelock.FileLock(out / f".{recipe.name}.lock").acquire()
+    except OSError as error:
+        raise InputError(f"cannot write to {out} ({error.strerror}): change --out") from error
+    with lock:
+        entry = entries.read(out, recipe, budget)
+        entries.check(out, recipe, budget, entry, data)
+        entry.setdefault("data", {name: summary["sha256"] for name, summary in data.items()})
+        entry.setdefault("versions", results.versions())
+        yield entry
+
+
+def _findings(
+    config: Config, record: Record, stream: Stream, state: State | None
+) -> dict[str, Any]:
+    """What an entry keeps of one seed. With the final `state`, the oracle's figures too."""
+    if record.failure:
+        return {"failure": record.failure}
+    found: dict[str, Any] = {
+        n: v for n, v in results.metrics_of(record, stream).items() if not math.isnan(v)
+    }
+    if stream.episodic:
+        found["by_domain"] = results.tables_of(record, stream)
+    elif not (seen := stream.trained.any(0)).all():
+        found["seen_accuracies"] = record.latest()[seen].tolist()
+    if state is not None:
+        learner = build_learner.final_learner(config, Problem.of(config, stream))
+        found["oracle"] = oracle.accuracies(learner, state, stream)
+    return found
+
+
+def _rounded(value: Any) -> Any:
+    return round(value, 5) if isinstance(value, float) else value
