@@ -1,6 +1,7 @@
 import io
 import json
 import re
+import shutil
 import signal
 import time
 
@@ -109,7 +110,14 @@ def test_a_finished_run_is_refused_once_its_data_or_its_code_have_changed(
         said = capsys.readouterr()
         assert cause in said.err and "done earlier" not in said.err and not said.out
         file.write_bytes(before)
+    shutil.rmtree(tmp_path / "grid/mine/checkpoints")  # A grid needs only the results.
     assert grid.main(command) == 0 and "done earlier" in capsys.readouterr().err
+    assert not (tmp_path / "grid/mine/checkpoints").exists()
+
+    # This process still holds the old code, which must not run under the new file's name.
+    code.write_text(code.read_text() + "# Edited.")
+    shutil.rmtree(tmp_path / "grid/mine")
+    assert grid.main(command) == 1 and "restart Python" in capsys.readouterr().err
 
 
 def test_a_method_that_raises_leaves_the_others_and_is_named(data, tmp_path, capsys):

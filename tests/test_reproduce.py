@@ -133,6 +133,18 @@ def test_the_oracles_own_rule_scores_what_the_run_does(tmp_path):
     assert found["oracle"]["support"] == pytest.approx(found["by_domain"]["accuracy"][-1], abs=1e-4)
 
 
+@pytest.mark.slow
+def test_a_long_runs_checkpoints_do_not_outlive_its_entry(tmp_path):
+    tiny = {"network": "linear", "domains": "glyphs", "episodes": 4, "test_episodes": 2}
+    found = []
+    for rate in (1e-6, 0.1):
+        recipe = Recipe("maml", "three-domains", 1, 1.0, tiny, published={"inner_rate": rate})
+        completion.complete(tmp_path, recipe, "long", Options())
+        found.append(entries.read(tmp_path, recipe, "long")["seeds"])
+        (tmp_path / f"{recipe.name}.json").unlink()
+    assert found[0] != found[1]
+
+
 def test_the_pacs_tables_average_over_held_out_domains_within_each_seed():
     def entry(*unseen):
         own = ({"target_accuracy": u, "average_accuracy": 0.7} for u in unseen)

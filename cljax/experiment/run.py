@@ -32,7 +32,14 @@ from cljax.io import atomic
 from cljax.types import State
 
 
-def train(config: Config, options: Options, callback: Callback | None = None) -> None:
+def train(
+    config: Config, options: Options, callback: Callback | None = None, *, needs_states: bool = True
+) -> None:
+    """Runs what is left of an experiment.
+
+    Args:
+        needs_states: Whether a run that has its results is unfinished if its checkpoints are gone.
+    """
     started = time.perf_counter()
     hosts.join(options)
     # Only the first host has the folder, from which a resumed run takes its settings.
@@ -66,7 +73,7 @@ def train(config: Config, options: Options, callback: Callback | None = None) ->
             folder.claim(path, config, data, options.resume, console.warn, schema)
             folder.note_splits(path, datasets)
             stack.callback(logs.close)
-            return _is_finished(path)
+            return _is_finished(path, needs_states)
 
         if hosts.on_first(open_folder):
             console.say(f"{path} holds the finished run, so there is nothing to do")
@@ -244,11 +251,11 @@ def _finish(
     return [(runs[name], records[name]) for name in jobs]
 
 
-def _is_finished(path: Path) -> bool:
+def _is_finished(path: Path, needs_states: bool) -> bool:
     """If the results or a last checkpoint are damaged, what is left can make them again."""
     try:
         found = folder.read_results(path)
-        for seed in found["seeds"]:
+        for seed in found["seeds"] if needs_states else ():
             checkpoints.final(path / "checkpoints" / f"seed-{seed}", folder.own_stages(found))
     except InputError:
         return False

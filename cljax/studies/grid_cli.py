@@ -81,7 +81,8 @@ def _jobs(cells: Sequence[Cell], out: Path, in_process: bool) -> list[runner.Job
         for cell in cells
         if _has_results(out / cell.folder) and _has_results(out / (cell.tuned_by or cell.folder))
     ]
-    runner.check_finished([_command(cell, out) for cell in ended], in_process)
+    if ended:
+        runner.check_finished([_command(cell, out) for cell in ended], in_process)
     return [
         runner.Job(cell.folder, None if cell in ended else functools.partial(train, cell))
         for cell in cells
@@ -97,4 +98,7 @@ def _command(cell: Cell, out: Path) -> runner.Command:
 
 
 def _has_results(path: Path) -> bool:
-    return (path / "results.json").exists()
+    try:
+        return bool(folder.read_results(path))
+    except InputError:  # They are missing or damaged, and running the command writes them.
+        return False

@@ -6,6 +6,7 @@ holds an accelerator would keep it from its children.
 """
 
 import contextlib
+import functools
 import io
 import json
 import re
@@ -78,13 +79,13 @@ def train(command: Command, log: Path, in_process: bool) -> None:
 
 
 def check_finished(commands: Sequence[Command], in_process: bool) -> None:
-    """Refuses the runs that `cljax.train --resume` does not find finished.
+    """Refuses any of some runs with results that had other settings, data or code.
 
-    It has to read their data, so they share one process, which takes its time to start.
+    Their data must be read again, so they share one process, which takes its time to start.
     """
-    if in_process or not commands:
+    if in_process:
         with io.StringIO() as said, _redirected(said):
-            status, output = _statuses(commands), said.getvalue()
+            status, output = _check_here(commands), said.getvalue()
     else:
         child = [sys.executable, "-m", __name__]
         done = subprocess.run(child, input=json.dumps(commands).encode(), capture_output=True)
@@ -93,8 +94,15 @@ def check_finished(commands: Sequence[Command], in_process: bool) -> None:
         raise InputError(". ".join(_errors(output, status)))
 
 
-def _statuses(commands: Sequence[Command]) -> int:
-    return max(map(cli.main, commands), default=0)
+def _check_here(commands: Sequence[Command]) -> int:
+    return max(cli.exit_status(functools.partial(_train, c, needs_states=False)) for c in commands)
+
+
+def _train(command: Command, needs_states: bool = True) -> None:
+    from cljax.experiment import run
+
+    if request := cli.parse(command):
+        run.train(*request, needs_states=needs_states)
 
 
 def _errors(output: str, status: int) -> list[str]:
@@ -110,11 +118,9 @@ def _redirected(file: TextIO) -> Iterator[None]:
 
 
 def _here(command: Command, log: TextIO) -> int:
-    from cljax.experiment import run
-
     with _redirected(log):
         try:
-            run.train(*cli.parse(command))  # type: ignore[misc]
+            _train(command)
         except Stopped:
             raise KeyboardInterrupt from None
         except Exception as error:  # A user's method may raise anything.
@@ -141,4 +147,4 @@ def _apart(command: Command, log: TextIO) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(_statuses(json.load(sys.stdin)))
+    sys.exit(_check_here(json.load(sys.stdin)))

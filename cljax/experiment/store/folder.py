@@ -1,6 +1,7 @@
 """The run folder: who may write it, and which experiment it belongs to."""
 
 import contextlib
+import functools
 import itertools
 import json
 import re
@@ -89,7 +90,10 @@ def claim(
     """Marks a folder as this experiment's, or checks that it already is."""
     code = {reference: plugins.fingerprint(reference) for reference in config.code}
     wanted = {"format": FORMAT, **asdict(config), "data": data, "code": code, **schema}
+    outdated = [reference for reference in code if code[reference] != _as_first_met(reference)]
     if not has_progress(path):
+        if outdated:  # As in a notebook: the old code would run under the new file's hash.
+            raise InputError(f"{outdated[0]} has changed since it was imported: restart Python")
         _clear(path)
         atomic.write_json(path / "run.json", wanted)
         return
@@ -238,6 +242,12 @@ def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
             if stored["data"].get(name, {}).get("sha256") != summary["sha256"]
         ]
     )
+
+
+@functools.cache
+def _as_first_met(reference: str) -> str | None:
+    """The hash of a user's file when this process first ran it. Python imports a file only once."""
+    return plugins.fingerprint(reference)
 
 
 def _edited_code(stored: dict[str, Any], config: Config) -> list[str]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import shutil
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -32,24 +33,24 @@ def complete(out: Path, recipe: Recipe, budget: str, options: Options) -> None:
     run.cache_compilations()
     chosen = _tuned(out, recipe.tuned_as or recipe, budget, options)
     fixed = METHODS[recipe.method].variant
-    config = recipe.config(budget).with_settings(
-        {n: v for n, v in chosen.items() if n not in fixed}
-    )
+    free = {name: value for name, value in chosen.items() if name not in fixed}
+    config = recipe.config(budget).with_settings(free)
     episodic = config.family == "episodic"
     is_long = episodic and config.budget in ("long", "gpu", "paper")
     console = Console(quiet=not is_long)
-    saver = Checkpoints(out / "checkpoints" / recipe.name, console.warn) if is_long else None
+    saver = Checkpoints(_checkpoints(out, recipe), console.warn) if is_long else None
     width = layout_of(episodic, recipe.seeds).width
     with _held(out, recipe, budget, options) as entry:
         if recipe.tuned_as:
             entry["chosen"] = {name: config.settings[name] for name in chosen}
+        if saver:  # The entry says which settings and data its checkpoints have.
+            entries.write(out, recipe, entry)
         datasets = build_data.datasets_of(config, options.data_dir)
         while seeds := entries.missing_seeds(recipe, entry)[:width]:
             streams = run.streams_of(replace(config, seeds=seeds), datasets)
             states: dict[str, State] = {}
-            executor = Executor(
-                console, saver, at_end=states.__setitem__ if recipe.oracle else None
-            )
+            at_end = states.__setitem__ if recipe.oracle else None
+            executor = Executor(console, saver, at_end=at_end)
             records = run.run_seeds(
                 config, streams, executor, options, every_stage=episodic, may_diverge=True
             )
@@ -92,11 +93,17 @@ def _held(out: Path, recipe: Recipe, budget: str, options: Options) -> Iterator[
     except OSError as error:
         raise InputError(f"cannot write to {out} ({error.strerror}): change --out") from error
     with lock:
+        if entries.was_deleted(out, recipe):
+            shutil.rmtree(_checkpoints(out, recipe), ignore_errors=True)
         entry = entries.read(out, recipe, budget)
         entries.check(out, recipe, budget, entry, data)
         entry.setdefault("data", {name: summary["sha256"] for name, summary in data.items()})
         entry.setdefault("versions", results.versions())
         yield entry
+
+
+def _checkpoints(out: Path, recipe: Recipe) -> Path:
+    return out / "checkpoints" / recipe.name
 
 
 def _findings(

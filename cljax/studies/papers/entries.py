@@ -55,12 +55,16 @@ def check(
 
 def write(out: Path, recipe: Recipe, entry: Entry) -> None:
     atomic.write_json(_path(out, recipe), entry)
-    _mark(out, recipe).touch()
+    atomic.write_bytes(_mark(out, recipe), b"")
 
 
 def ran_here(out: Path, recipe: Recipe) -> bool:
     """Whether an entry was made in this folder. The data of one copied in are somebody else's."""
     return _mark(out, recipe).exists()
+
+
+def was_deleted(out: Path, recipe: Recipe) -> bool:
+    return ran_here(out, recipe) and not _path(out, recipe).exists()
 
 
 def missing_seeds(recipe: Recipe, entry: Entry) -> list[int]:
