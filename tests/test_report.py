@@ -198,7 +198,8 @@ def made_up(home, path, final, method="er", seeds=(0, 1), benchmark="split-digit
     return path
 
 
-def test_one_seed_has_a_difference_and_no_interval(home, tmp_path, capsys):
+def test_one_seed_has_a_difference_and_no_interval(home, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(figures, "FIGURES", {})
     runs = [made_up(home, tmp_path / m, [v], m, [0]) for m, v in (("er", 0.6), ("der", 0.45))]
     assert report.main([*map(str, runs), "--out", str(tmp_path / "out")]) == 0
     printed = capsys.readouterr().out

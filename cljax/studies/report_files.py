@@ -38,12 +38,14 @@ def write_report(
         "paper-table.csv": writers.spreadsheet(paper.records),
     }
     files: dict[str, bytes] = {}
-    tables, sections = [], []
+    tables, sections, markdown, latex = [], [], [], []
     for number, (title, members) in enumerate(groups.items(), 1):
         prefix = f"{title}: " if len(groups) > 1 else ""
         warnings += [prefix + warning for warning in comparison.warnings(members)]
         table = paired_table(title, members, spread)
-        tables.append(replace(table, caption=prefix + table.caption))
+        tables.append(table)
+        markdown.append(writers.markdown(replace(table, caption=prefix + table.caption)))
+        latex.append(writers.latex(replace(table, caption=f"{title}. {table.caption}")))
         pictures = {}
         for name, draw in figures.FIGURES.items():
             if (figure := draw(members)) is not None:
@@ -54,8 +56,8 @@ def write_report(
                 pictures[name] = draw.__doc__, files[f"{stem}.png"]
         sections.append((title, table, pictures, settings_table(members)))
     figure_count = len(files) // 2
-    texts["table.md"] = "\n".join(map(writers.markdown, tables))
-    texts["table.tex"] = "\n".join(map(writers.latex, tables))
+    texts["table.md"] = "\n".join(markdown)
+    texts["table.tex"] = "\n".join(latex)
     texts["table.csv"] = writers.spreadsheet([each for t in tables for each in t.records])
     texts["report.html"] = _page(paper=paper, sections=sections, warnings=warnings)
     _replace_report(out, files | {n: text.encode(errors="replace") for n, text in texts.items()})
