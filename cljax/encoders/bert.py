@@ -14,7 +14,7 @@ import numpy as np
 
 from cljax.checks import InputError
 from cljax.encoders.hub import Tensors
-from cljax.encoders.pooling import Backbone, Part
+from cljax.encoders.pooling import Backbone, Part, Staged
 from cljax.encoders.transformer import HIGHEST, Block, read_layer, read_norm
 from cljax.types import Array, Tree
 
@@ -48,11 +48,14 @@ LAYOUTS = {
 _MASKED = -1e30
 
 
-def read_bert(config: dict[str, Any], tensors: Tensors) -> Backbone:
+def read_bert(config: dict[str, Any], tensors: Tensors, unpooled: int) -> Backbone:
     """A text encoder, whose `run` takes token ids [N, T] and `members` [N, S, T].
 
     `members[n, s, t]` says whether token t of row n belongs to that row's text s. Each part
     comes back as [N, S, D].
+
+    Args:
+        unpooled: How many of each text's first tokens are left out of the pooling.
     """
     kind = config["model_type"]
     if config.get("position_embedding_type", "absolute") != "absolute" or config.get("is_decoder"):
@@ -72,9 +75,7 @@ def read_bert(config: dict[str, Any], tensors: Tensors) -> Backbone:
         )
         for i in range(config["n_layers" if distilled else "num_hidden_layers"])
     ]
-    # The others start counting positions after their padding token's id.
-    start = 0 if kind in ("bert", "distilbert") else config.get("pad_token_id", 1) + 1
-    positions = tensors["embeddings.position_embeddings.weight"][start:]
+    positions = read_positions(config, tensors)
     if kind not in ("distilbert", "mpnet"):
         positions = positions + tensors["embeddings.token_type_embeddings.weight"][0]
     weights = {
@@ -87,37 +88,62 @@ def read_bert(config: dict[str, Any], tensors: Tensors) -> Backbone:
         weights["distances"] = tensors["encoder.relative_attention_bias.weight"]
     return Backbone(
         weights=weights,
-        run=functools.partial(_run, block),
+        run=functools.partial(_run, block, unpooled),
         widths=[positions.shape[1]] * len(layers),
         settings={"type": kind, "layers": len(layers), **dataclasses.asdict(block)},
         pooling="mean",
     )
 
 
+def read_positions(config: dict[str, Any], tensors: Tensors) -> np.ndarray:
+    """The embedding of each position. Some kinds start counting after their padding token's id."""
+    from_zero = config["model_type"] in ("bert", "distilbert")
+    start = 0 if from_zero else config.get("pad_token_id", 1) + 1
+    return tensors["embeddings.position_embeddings.weight"][start:]
+
+
 def _run(
-    block: Block, weights: Tree, inputs: tuple[Array, Array], parts: Sequence[Part]
+    block: Block,
+    unpooled: int,
+    weights: Tree,
+    inputs: tuple[Array, Array],
+    parts: Sequence[Part],
+    staged: Staged,
 ) -> list[Array]:
+    embeddings = {key: weights[key] for key in weights if key != "layers"}
+    tokens, bias, ranks = staged(_embedded, block)(embeddings, inputs)
+    found = {}
+    for index, layer in enumerate(weights["layers"]):
+        tokens = staged(block)(layer, (tokens, bias))
+        for part in parts:
+            if part.layer == index:
+                found[part] = staged(_pooled, part.kind, unpooled)(None, (tokens, ranks))
+    return [found[part] for part in parts]
+
+
+def _embedded(block: Block, weights: Tree, inputs: tuple[Array, Array]) -> tuple[Array, ...]:
+    """The tokens [N, T, D], the bias that keeps texts apart, and the ranks [N, S, T].
+
+    A token's rank counts from 1 within its own text, and is 0 in the row's other texts.
+    """
     ids, members = inputs
-    count, length = ids.shape
-    ranks = jnp.cumsum(members, axis=2) * members  # From 1 within each text, and 0 elsewhere.
+    ranks = jnp.cumsum(members, axis=2) * members
     positions = jnp.maximum(ranks.max(1) - 1, 0)
-    x = jnp.take(weights["words"], ids, axis=0, mode="clip")
-    x += jnp.take(weights["positions"], positions, axis=0, mode="clip")
-    x = block.norm(weights["norm"], x.reshape(-1, x.shape[-1]))
+    tokens = jnp.take(weights["words"], ids, axis=0, mode="clip")
+    tokens += jnp.take(weights["positions"], positions, axis=0, mode="clip")
 
     owners = jnp.where(members.any(1), members.argmax(1), -1)
     bias = jnp.where(owners[:, None, :, None] == owners[:, None, None, :], 0.0, _MASKED)
     if "distances" in weights:
-        bias += jnp.take(weights["distances"].T, _distance_buckets(length), axis=1)
-    shares = {
-        "class": (ranks == 1).astype(x.dtype),
-        "mean": members / jnp.maximum(members.sum(2, keepdims=True), 1).astype(x.dtype),
-    }
-    outputs = []
-    for layer in weights["layers"]:
-        x = block(layer, x, length, bias)
-        outputs.append(x.reshape(count, length, -1))
-    return [jnp.matmul(shares[kind], outputs[layer], precision=HIGHEST) for layer, kind in parts]
+        bias += jnp.take(weights["distances"].T, _distance_buckets(ids.shape[1]), axis=1)
+    return block.norm(weights["norm"], tokens), bias, ranks
+
+
+def _pooled(kind: str, unpooled: int, _: None, inputs: tuple[Array, Array]) -> Array:
+    tokens, ranks = inputs
+    counted = ranks == unpooled + 1 if kind == "class" else ranks > unpooled
+    shares = counted / jnp.maximum(counted.sum(2, keepdims=True), 1).astype(tokens.dtype)
+    return jnp.matmul(shares, tokens, precision=HIGHEST)
 
 
 def _distance_buckets(length: int) -> Array:

@@ -1,4 +1,8 @@
-"""Runs a network over a stream of examples, in batches that are split between all devices."""
+"""Runs a network over a stream of examples, in batches that are split between all devices.
+
+Each kind of layer is a program of its own. A transformer's layers are all of one kind, so it
+compiles one layer and calls that for each.
+"""
 
 import collections
 import functools
@@ -11,6 +15,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from cljax.encoders.pooling import Staged
 from cljax.types import Array, Tree
 
 T = TypeVar("T")
@@ -19,25 +24,21 @@ _CPU_TOKENS = 1024
 """In one device's batch. A CPU's products are at full speed here, and larger batches only add
 memory traffic."""
 _ACCELERATOR_TOKENS = 16384
+_WHOLE, _SPLIT = PartitionSpec(), PartitionSpec("examples")
 
 
 class Dispatcher:
-    """Compiles `function(weights, batch)`, and copies the weights to the devices, on first use."""
+    """Runs `network(weights, batch, staged)`. It copies the weights to the devices on first use."""
 
-    def __init__(self, function: Callable[[Tree, Any], Array], weights: Tree) -> None:
-        self._function, self._weights = function, weights
+    def __init__(self, network: Callable[[Tree, Any, Staged], Array], weights: Tree) -> None:
+        self._network, self._weights = network, weights
 
     @functools.cached_property
     def _program(self) -> Callable[[Tree], Array]:
-        mesh = Mesh(np.array(jax.local_devices()), ("examples",))
-        whole, split = PartitionSpec(), PartitionSpec("examples")
-        weights = jax.device_put(self._weights, NamedSharding(mesh, whole))
+        weights = jax.device_put(self._weights, NamedSharding(_mesh(), _WHOLE))
         exact = all(leaf.dtype == np.float32 for leaf in jax.tree.leaves(weights))
-        program = jax.jit(
-            jax.shard_map(self._function, mesh=mesh, in_specs=(whole, split), out_specs=split),
-            compiler_options=_float32_options() if exact else None,
-        )
-        return lambda batch: program(weights, jax.device_put(batch, NamedSharding(mesh, split)))
+        staged, split = functools.partial(_compiled, exact), NamedSharding(_mesh(), _SPLIT)
+        return lambda batch: self._network(weights, jax.device_put(batch, split), staged)
 
     def batch_size(self, count: int, tokens: float) -> int:
         """The size of the batches for `count` examples that each cost about so many tokens.
@@ -68,6 +69,27 @@ class Dispatcher:
                 yield from _fetched(*running.popleft())
         if running:
             yield from _fetched(*running.popleft())
+
+
+@functools.cache
+def traced_once(function: Callable[..., Any], *settings: Any) -> Callable[[Tree, Tree], Any]:
+    """A step of a network inside a larger program, which traces it once however often it comes."""
+    return jax.jit(functools.partial(function, *settings))
+
+
+@functools.cache
+def _compiled(exact: bool, function: Callable[..., Any], *settings: Any) -> Callable[..., Any]:
+    """A step of a network as a program of its own, whose examples are split between devices."""
+    step = functools.partial(function, *settings)
+    return jax.jit(
+        jax.shard_map(step, mesh=_mesh(), in_specs=(_WHOLE, _SPLIT), out_specs=_SPLIT),
+        compiler_options=_float32_options() if exact else None,
+    )
+
+
+@functools.cache
+def _mesh() -> Mesh:
+    return Mesh(np.array(jax.local_devices()), ("examples",))
 
 
 @functools.cache

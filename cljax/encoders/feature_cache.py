@@ -10,7 +10,6 @@ import hashlib
 import json
 import os
 import sqlite3
-import sys
 import time
 import zlib
 from collections.abc import Iterator, Sequence
@@ -18,20 +17,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tqdm
 from PIL import Image
 
+from cljax import progress
 from cljax.checks import InputError
 from cljax.data.limits import cache_folder
 from cljax.encoders import pictures
 from cljax.encoders.interface import Encoded, Encoder, Inputs, OnError
+from cljax.io.formats import FORMATS
 from cljax.types import Array, Tree
 
-CACHE_FORMAT = 1
-"""Raise it when the keys, the table, or the features that a given record yields change."""
-
 _KEYS_A_QUERY = 500
-_SECONDS_BEFORE_A_BAR = 1.0
 _SECONDS_BETWEEN_WRITES = 2.0
 _SECONDS_TO_WAIT_FOR_A_WRITER = 600.0
 
@@ -42,12 +38,12 @@ def cached(
     """The same encoder, computing only the features that are not yet on the disk.
 
     An input is recognised by its content, whatever its file's name or its place in the list. An
-    encoder is recognised by its weights, pooling, precision and preprocessing, or by its name
-    alone if it is a user's function.
+    encoder is recognised by its weights, pooling, precision and preprocessing, and a user's
+    function by its name, its code, the values that this reaches, and its features of a sample.
 
     Args:
         folder: Where to keep the features. The default is `features` in cljax's cache folder.
-        progress: Whether a pass that takes a while shows a progress bar on standard error.
+        progress: Whether a pass that takes a while shows its progress on standard error.
     """
     inner = encoder._inner if isinstance(encoder, _Cached) else encoder
     return _Cached(inner, Path(folder or cache_folder() / "features"), progress)
@@ -57,11 +53,8 @@ class _Cached(Encoder):
     def __init__(self, inner: Encoder, folder: Path, progress: bool) -> None:
         super().__init__(inner.record)
         self._inner, self._progress, self.weights = inner, progress, inner.weights
-        identity = inner.record
-        if "sha256" in identity:  # The same weights from another place give the same features.
-            del identity["name"], identity["revision"]
-        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
-        self._path = folder / f"v{CACHE_FORMAT}-{digest[:32]}.sqlite"
+        digest = hashlib.sha256(json.dumps(inner._identity(), sort_keys=True).encode()).hexdigest()
+        self._path = folder / f"v{FORMATS['feature cache']}-{digest[:32]}.sqlite"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Cached, (self._inner, self._path.parent, self._progress)
@@ -94,10 +87,12 @@ class _Cached(Encoder):
                     on_error(row, error)
 
             computed = self._inner._finite(inputs, list(keys), on_error and report)
-            with self._bar(len(rows) - len(keys), len(rows)) as bar:
+            done = len(rows) - len(keys)
+            with self._progress_shown(len(rows)) as show:
                 for some in _in_spells(computed):
                     table.write([(keys[row], feature) for row, feature in some])
-                    bar.update(len(some))
+                    done += len(some)
+                    show(done)
                     # If another process wrote a row first, every reader gets that one's rounding.
                     stored = dict(table.read([keys[row] for row, _ in some]))
                     for first, feature in some:
@@ -107,30 +102,10 @@ class _Cached(Encoder):
         copies = [row for first in failed for row in places[keys[first]][1:]]
         yield from self._inner._finite(inputs, copies, on_error)
 
-    def _bar(self, done: int, total: int) -> tqdm.tqdm:
-        live = bool(sys.stderr and sys.stderr.isatty())
-        return tqdm.tqdm(
-            desc=f"Encoding with {Path(self.name).name}",
-            unit=f" {self.modality}s",
-            initial=done,
-            total=total,
-            file=sys.stderr if live else _Lines(),
-            mininterval=0.5 if live else 20,
-            miniters=1,
-            delay=_SECONDS_BEFORE_A_BAR,
-            disable=not self._progress,
-        )
-
-
-class _Lines:
-    """Gives each state of a progress bar a line of its own, for a log file."""
-
-    def write(self, text: str) -> None:
-        if text.strip():
-            print(text.strip(), file=sys.stderr, flush=True)
-
-    def flush(self) -> None:
-        """Does nothing, since `write` has flushed."""
+    def _progress_shown(self, total: int) -> contextlib.AbstractContextManager[Any]:
+        if not self._progress:
+            return contextlib.nullcontext(lambda done: None)
+        return progress.shown(f"Encoding {self.modality}s with {Path(self.name).name}", total)
 
 
 def _in_spells(items: Iterator[Any]) -> Iterator[list[Any]]:

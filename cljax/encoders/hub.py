@@ -20,7 +20,7 @@ _WEIGHTS = "model.safetensors"
 _PREFIX = re.compile(r"^(vit|dinov2|resnet|bert|roberta|distilbert|mpnet)\.")
 
 
-class _Unreachable(InputError):
+class Unreachable(InputError):
     """A file is not in the Hub's cache, and the Hub cannot be asked whether it exists."""
 
 
@@ -98,13 +98,19 @@ class Repository:
     def required(self, file: str) -> Path:
         if path := self._found(file):
             return path
-        raise InputError(f"{self.name} has no {file}: add it, or use another checkpoint")
+        raise InputError(f"{self.name} has no {file}: correct the name, or add that file")
 
-    def optional(self, file: str) -> Any:
-        """The contents of a JSON file, or None if the model has no such file."""
+    def optional(self, file: str, must_know: bool = False) -> Any:
+        """The contents of a JSON file, or None if the model has no such file.
+
+        Args:
+            must_know: Raise `Unreachable` if that cannot be found out, in place of a warning.
+        """
         try:
             path = self._found(file)
-        except _Unreachable:
+        except Unreachable:
+            if must_know:
+                raise
             warnings.warn(
                 f"assuming that {self.name} has no {file}, since the Hub is out of reach",
                 stacklevel=2,
@@ -112,19 +118,37 @@ class Repository:
             return None
         return path and read_json(path)
 
-    def tensors(self) -> Tensors:
-        index = f"{_WEIGHTS}.index.json"
-        if not self._at_hand(index) and (path := self._found(_WEIGHTS)):
-            return Tensors(self.name, [path])
-        if path := self._found(index):
-            shards = sorted(set(read_json(path)["weight_map"].values()))
-            return Tensors(self.name, [self.required(Path(shard).name) for shard in shards])
-        raise InputError(
-            f"{self.name} has no {_WEIGHTS}, and a pickle such as pytorch_model.bin is never "
-            "opened because it can run code: convert it with transformers' save_pretrained"
-        )
+    def tensors(self, sha256: str | None = None) -> Tensors:
+        """The weights that transformers would take, or else those that a record has the hash of."""
+        stated = self.config.get("transformers_weights")
+        tensors, unreachable = None, None
+        for file in filter(None, [stated, _WEIGHTS, f"{_WEIGHTS}.index.json"]):
+            try:
+                paths = self._weight_files(Path(file).name)
+            except Unreachable as error:
+                unreachable = unreachable or error
+                continue
+            if paths:
+                tensors = Tensors(self.name, paths)
+                if sha256 in (None, tensors.sha256):
+                    break
+        if tensors is None:
+            raise unreachable or InputError(
+                f"{self.name} has no {_WEIGHTS}, and a pickle such as pytorch_model.bin is never "
+                "opened because it can run code: convert it with transformers' save_pretrained"
+            )
+        return tensors
 
-    def _at_hand(self, file: str) -> bool:
+    def _weight_files(self, file: str) -> list[Path]:
+        """A file of weights, or the shards that an index names, if the model has it."""
+        if not (path := self._found(file)):
+            return []
+        if path.suffix != ".json":
+            return [path]
+        shards = sorted(set(read_json(path)["weight_map"].values()))
+        return [self.required(Path(shard).name) for shard in shards]
+
+    def at_hand(self, file: str) -> bool:
         return isinstance(self._looked_up(file), Path)
 
     def _looked_up(self, file: str) -> Path | bool | None:
@@ -146,7 +170,7 @@ class Repository:
         from huggingface_hub import errors, hf_hub_download
 
         def unreachable(cause: str) -> InputError:
-            return _Unreachable(
+            return Unreachable(
                 f"{self.name} is not a folder, and its {file} is not in the Hub's cache "
                 f"({cause}): connect once, or copy the checkpoint here and give its folder"
             )
@@ -156,6 +180,9 @@ class Repository:
         try:
             return Path(hf_hub_download(self.name, file, revision=self.revision))
         except errors.LocalEntryNotFoundError as error:
+            reply = getattr(error.__cause__, "response", None)
+            if reply is not None and reply.status_code == 404:  # A mirror says no more than that.
+                return None
             raise unreachable("the Hub cannot be reached, or refused") from error
         except errors.EntryNotFoundError:
             return None

@@ -20,8 +20,6 @@ OnError: TypeAlias = Callable[[int, InputError], None] | None
 Encoded: TypeAlias = Iterator[tuple[int, np.ndarray]]
 """Rows of the inputs, each with its feature, in any order."""
 
-RECORD_FORMAT = 1
-
 
 class Encoder(abc.ABC):
     """Turns images or texts into feature vectors. Make one with `load` or `from_function`.
@@ -99,6 +97,10 @@ class Encoder(abc.ABC):
             The files: preprocessing.json, and tokenizer.json for a text encoder.
         """
         raise self._opaque()
+
+    def _identity(self) -> dict[str, Any]:
+        """What the feature cache knows it by. The same weights from another place are the same."""
+        return {key: value for key, value in self.record.items() if key not in ("name", "revision")}
 
     @abc.abstractmethod
     def _encode(self, inputs: Inputs, rows: Sequence[int], on_error: OnError) -> Encoded:

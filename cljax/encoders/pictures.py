@@ -50,6 +50,10 @@ class Framing:
     mean: tuple[float, ...] = (0.0, 0.0, 0.0)
     std: tuple[float, ...] = (1.0, 1.0, 1.0)
 
+    @classmethod
+    def from_record(cls, stated: dict[str, Any]) -> "Framing":
+        return replace(cls(**stated), mean=tuple(stated["mean"]), std=tuple(stated["std"]))
+
     def at(self, image_size: int) -> "Framing":
         """The same view of an image, at another resolution."""
         resize_to = image_size * self.resize_to // self.image_size
@@ -86,7 +90,7 @@ def read_framing(repository: Repository) -> Framing:
             mean=_channels(timm["mean"], 255),
             std=_channels(timm["std"], 255),
         )
-    stated = read_json(repository.required("preprocessor_config.json"))
+    stated = _image_processor(repository)
     kind = stated.get("image_processor_type") or stated.get("feature_extractor_type") or ""
     size = stated.get("size", 224)
     keep_aspect = "shortest_edge" in size if isinstance(size, dict) else kind.startswith("Bit")
@@ -107,6 +111,17 @@ def read_framing(repository: Repository) -> Framing:
         mean=_channels(stated.get("image_mean", 0.5) if standardise else 0, scale),
         std=_channels(stated.get("image_std", 0.5) if standardise else 1, scale),
     )
+
+
+def _image_processor(repository: Repository) -> dict[str, Any]:
+    """Its section of processor_config.json outranks its own file, as in transformers.
+
+    Few checkpoints have the former, so the Hub is asked for it only when the latter is fetched.
+    """
+    whole, own = "processor_config.json", "preprocessor_config.json"
+    worth_asking = repository.at_hand(whole) or not repository.at_hand(own)
+    processor = (worth_asking and repository.optional(whole)) or {}
+    return processor.get("image_processor") or read_json(repository.required(own))
 
 
 def _side(size: Any) -> int:

@@ -12,6 +12,11 @@ from cljax.checks import InputError
 from cljax.types import Array, Tree
 
 Pooling = Literal["class", "mean", "two-layers", "four-layers"]
+Staged = Callable[..., Callable[[Tree, Tree], Any]]
+"""`staged(step, *settings)` is `step(*settings, weights, arrays)` as a function of the last two.
+
+Every array that a step takes or returns, besides the weights, has its examples on the first axis.
+"""
 
 
 class Part(NamedTuple):
@@ -27,7 +32,7 @@ class Backbone:
 
     Attributes:
         weights: Its arrays.
-        run: (weights, inputs, parts) -> an array [..., width] for each part.
+        run: (weights, inputs, parts, staged) -> an array [..., width] for each part.
         widths: The width of each layer's output, or of each stage's in a ResNet.
         settings: Everything besides the weights that decides its outputs, as JSON.
         pooling: The pooling to use if none is asked for.
@@ -35,7 +40,7 @@ class Backbone:
     """
 
     weights: Tree
-    run: Callable[[Tree, Any, Sequence[Part]], list[Array]]
+    run: Callable[[Tree, Any, Sequence[Part], Staged], list[Array]]
     widths: list[int]
     settings: dict[str, Any]
     pooling: Pooling
@@ -55,8 +60,12 @@ def parts_of(pooling: Pooling, backbone: Backbone) -> list[Part]:
     return [Part(layer, kind) for layer in layers for kind in kinds]
 
 
-def joined(parts: Sequence[Array], normalize: bool) -> Array:
-    """Concatenates the parts. With `normalize`, they weigh the same and the whole has length 1."""
+def joined(normalize: bool, kept: int | None, _: None, parts: Sequence[Array]) -> Array:
+    """A step with no weights, which concatenates the first `kept` features of each part.
+
+    With `normalize`, the parts weigh the same and the whole has length 1.
+    """
+    parts = [part[..., :kept] for part in parts]
     if normalize:
         parts = [_unit(part) / math.sqrt(len(parts)) for part in parts]
     return jnp.concatenate(parts, axis=-1)

@@ -1,7 +1,7 @@
 """Encoders made from a checkpoint: its preprocessing, its network, and a pooling."""
 
+import contextlib
 import dataclasses
-import json
 import os
 import typing
 from collections.abc import Iterator, Sequence
@@ -14,10 +14,13 @@ import numpy as np
 
 from cljax.checks import InputError, Rule, checked, require
 from cljax.encoders import bert, pictures, residual, vision, wordpieces
-from cljax.encoders.dispatch import Dispatcher
-from cljax.encoders.hub import Repository, one_line
-from cljax.encoders.interface import RECORD_FORMAT, Encoded, Encoder, Inputs, OnError
-from cljax.encoders.pooling import Backbone, Pooling, joined, parts_of
+from cljax.encoders.dispatch import Dispatcher, traced_once
+from cljax.encoders.hub import Repository, Tensors, one_line
+from cljax.encoders.interface import Encoded, Encoder, Inputs, OnError
+from cljax.encoders.pooling import Backbone, Pooling, Staged, joined, parts_of
+from cljax.encoders.text_settings import TextSettings, read_text_settings
+from cljax.io import atomic
+from cljax.io.formats import FORMATS, check_format
 from cljax.types import Array, Tree
 
 _IMAGE_READERS = {"vit": vision.read_vit, "dinov2": vision.read_vit, "resnet": residual.read_resnet}
@@ -35,6 +38,7 @@ def load(
     pooling: Pooling | None = None,
     normalize: bool = True,
     max_tokens: int | None = None,
+    prefix: str | None = None,
     revision: str | None = None,
     dtype: Literal["float32", "bfloat16"] = "float32",
 ) -> Encoder:
@@ -53,6 +57,8 @@ def load(
             for a vision transformer, "mean" for a ResNet, and a text encoder's own.
         normalize: Whether features have unit length, with an equal share for each pooled part.
         max_tokens: Where a text is cut, if not at the checkpoint's own limit.
+        prefix: What is put before every text, such as the "query: " that E5 needs. The default is
+            the checkpoint's default prompt, if it has one.
         revision: A branch, tag or commit on the Hub.
         dtype: With "bfloat16", the factors of dense layers and convolutions are rounded to it.
             Sums, norms and the features stay in float32.
@@ -66,17 +72,87 @@ def load(
         _IMAGE_SIZE.check("image_size", image_size)
     if max_tokens is not None:
         _MAX_TOKENS.check("max_tokens", max_tokens)
+    if not isinstance(prefix, str | None):
+        raise InputError(f"prefix must be a string, not {prefix!r:.60}")
     repository = Repository(name, revision)
     choices = {"pooling": pooling, "normalize": normalize, "dtype": dtype}
-    try:
-        kind = _architecture(repository)
-        if kind in _IMAGE_READERS:
-            if max_tokens is not None:
-                raise InputError(f"{name} encodes images: leave max_tokens out")
-            return _ImageEncoder(repository, kind, image_size, choices)
+    with _blaming_the_files(name):
+        if _architecture(repository) in _IMAGE_READERS:
+            for option, value in (("max_tokens", max_tokens), ("prefix", prefix)):
+                if value is not None:
+                    raise InputError(f"{name} encodes images: leave {option} out")
+            framing = pictures.read_framing(repository)
+            framing = framing.at(int(image_size or framing.image_size))
+            return _ImageEncoder(repository, repository.tensors(), framing, choices)
         if image_size is not None:
             raise InputError(f"{name} encodes texts: leave the image size out")
-        return _TextEncoder(repository, max_tokens, choices)
+        settings, choices["pooling"] = read_text_settings(repository, pooling)
+        tensors = repository.tensors()
+        longest = len(bert.read_positions(repository.config, tensors))
+        if max_tokens and max_tokens > longest:
+            raise InputError(f"{repository.name} has {longest} positions: lower max_tokens to that")
+        settings = dataclasses.replace(
+            settings,
+            max_tokens=int(max_tokens or min(settings.max_tokens or longest, longest)),
+            prefix=settings.prefix if prefix is None else prefix,
+        )
+        return _TextEncoder(repository, tensors, settings, choices)
+
+
+def from_record(record: dict[str, Any], name: str | os.PathLike[str] | None = None) -> Encoder:
+    """Reopens exactly the encoder that gave `encoder.record`.
+
+    The preprocessing and the pooling are the record's, whatever the checkpoint's files say now.
+
+    Args:
+        name: Where the checkpoint is now, if it has moved.
+
+    Raises:
+        InputError: If the weights, the architecture or the tokenizer have changed.
+    """
+    if not isinstance(record, dict):
+        raise InputError(f"an encoder's record is a dictionary, not a {type(record).__name__}")
+    check_format("encoder", record.get("format"), "the encoder's record")
+    if "sha256" not in record:
+        raise InputError(
+            f"{record.get('name')} was a Python function, which a record cannot hold: "
+            "make it again with encoders.from_function"
+        )
+    try:
+        place, stated = name or record["name"], record["preprocessing"]
+        choices = {key: record[key] for key in ("pooling", "normalize", "dtype")}
+        revision = None if Path(place).is_dir() else record["revision"]
+        is_text = record["modality"] == "text"
+    except KeyError as error:
+        raise InputError(f"the encoder's record lacks {error}: restore it from a copy") from error
+    repository = Repository(place, revision)
+    with _blaming_the_files(place):
+        tensors = repository.tensors(record["sha256"])
+        if tensors.sha256 != record["sha256"]:
+            raise _changed(place, "weights")
+        encoder: Encoder
+        if is_text:
+            encoder = _TextEncoder(repository, tensors, TextSettings.from_record(stated), choices)
+        else:
+            framing = pictures.Framing.from_record(stated)
+            encoder = _ImageEncoder(repository, tensors, framing, choices)
+    for key in ("architecture", "preprocessing"):
+        if encoder.record[key] != record.get(key):
+            raise _changed(place, key)
+    return encoder
+
+
+def _changed(place: object, noun: str) -> InputError:
+    return InputError(
+        f"{place} no longer has the {noun} that the record states, so its features would differ: "
+        "restore the original checkpoint"
+    )
+
+
+@contextlib.contextmanager
+def _blaming_the_files(name: object) -> Iterator[None]:
+    try:
+        yield
     except InputError:
         raise
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
@@ -84,42 +160,6 @@ def load(
         raise InputError(
             f"the files of {name} do not fit together ({cause}): fetch or save it again"
         ) from error
-
-
-def from_record(record: dict[str, Any], name: str | os.PathLike[str] | None = None) -> Encoder:
-    """Reopens exactly the encoder that gave `encoder.record`.
-
-    Args:
-        name: Where the checkpoint is now, if it has moved.
-
-    Raises:
-        InputError: If the weights, the architecture or the preprocessing have changed.
-    """
-    if not isinstance(record, dict) or record.get("format") != RECORD_FORMAT:
-        raise InputError(
-            f"this is not an encoder's record of format {RECORD_FORMAT}: "
-            "open it with the version of cljax that wrote it"
-        )
-    if "sha256" not in record:
-        raise InputError(
-            f"{record.get('name')} was a Python function, which a record cannot hold: "
-            "make it again with encoders.from_function"
-        )
-    try:
-        place, preprocessing = name or record["name"], record["preprocessing"]
-        choices = {key: record[key] for key in ("pooling", "normalize", "dtype")}
-        revision = None if Path(place).is_dir() else record["revision"]
-    except KeyError as error:
-        raise InputError(f"the encoder's record lacks {error}: restore it from a copy") from error
-    sizes = {key: preprocessing.get(key) for key in ("image_size", "max_tokens")}
-    encoder = load(place, revision=revision, **sizes, **choices)
-    for key, noun in (("sha256", "weights"), ("architecture",) * 2, ("preprocessing",) * 2):
-        if encoder.record[key] != record.get(key):
-            raise InputError(
-                f"{place} no longer has the {noun} that the record states, so its features "
-                "would differ: restore the original checkpoint"
-            )
-    return encoder
 
 
 def _architecture(repository: Repository) -> str:
@@ -141,8 +181,14 @@ class _Pretrained(Encoder):
     ) -> None:
         choices = choices | {"pooling": choices["pooling"] or backbone.pooling}
         self._run, self._parts = backbone.run, parts_of(choices["pooling"], backbone)
-        origin = {"format": RECORD_FORMAT, "name": repository.name, "revision": repository.revision}
-        size = sum(backbone.widths[part.layer] for part in self._parts)
+        origin = {
+            "format": FORMATS["encoder"],
+            "name": repository.name,
+            "revision": repository.revision,
+        }
+        self._kept = record["preprocessing"].get("kept_features")
+        widths = [backbone.widths[part.layer] for part in self._parts]
+        size = sum(min(width, self._kept or width) for width in widths)
         super().__init__(
             origin | choices | {"size": size, "architecture": backbone.settings} | record
         )
@@ -157,8 +203,9 @@ class _Pretrained(Encoder):
         """Another process, such as a worker of a grid search, reopens the checkpoint."""
         return from_record, (self.record,)
 
-    def _pooled(self, weights: Tree, inputs: Any) -> Array:
-        return joined(self._run(weights, inputs, self._parts), self._record["normalize"])
+    def _features(self, weights: Tree, inputs: Any, staged: Staged) -> Array:
+        parts = self._run(weights, inputs, self._parts, staged)
+        return staged(joined, self._record["normalize"], self._kept)(None, parts)
 
     def _try_shapes(self, *shape: int, dtype: str) -> None:
         """Fails now, and not at the first input, if the tensors contradict config.json."""
@@ -168,27 +215,29 @@ class _Pretrained(Encoder):
         path = Path(folder, "preprocessing.json")
         path.parent.mkdir(parents=True, exist_ok=True)
         stated = {key: self._record[key] for key in ("format", "modality")}
-        path.write_text(json.dumps(stated | self._record["preprocessing"], indent=1), "utf-8")
+        atomic.write_json(path, stated | self._record["preprocessing"])
         return [path]
 
 
 class _ImageEncoder(_Pretrained):
     def __init__(
-        self, repository: Repository, kind: str, image_size: int | None, choices: dict[str, Any]
+        self,
+        repository: Repository,
+        tensors: Tensors,
+        framing: pictures.Framing,
+        choices: dict[str, Any],
     ) -> None:
-        framing = pictures.read_framing(repository)
-        self._framing = framing.at(int(image_size or framing.image_size))
-        side, tensors = self._framing.image_size, repository.tensors()
+        self._framing, side = framing, framing.image_size
         super().__init__(
             repository,
-            _IMAGE_READERS[kind](repository.config, tensors, side),
+            _IMAGE_READERS[_architecture(repository)](repository.config, tensors, side),
             choices,
             modality="image",
             sha256=tensors.sha256,
             preprocessing=dataclasses.asdict(self._framing),
         )
         self._try_shapes(side, side, 3, dtype="uint8")
-        self._dispatcher = Dispatcher(self.apply, self.weights)
+        self._dispatcher = Dispatcher(self._features, self.weights)
 
     def prepare(self, inputs: Inputs) -> np.ndarray:
         inputs, side = self._checked(inputs), self._framing.image_size
@@ -202,10 +251,11 @@ class _ImageEncoder(_Pretrained):
                 f"{self.name} takes images [N, {side}, {side}, 3], not {list(prepared.shape)}: "
                 "pass them through encoder.prepare"
             )
-        # As everywhere in cljax, bytes stand for 0 to 1, and so floats are on that scale.
-        scale = 1 if prepared.dtype == jnp.uint8 else 255
-        mean, std = (np.array(x, np.float32) for x in (self._framing.mean, self._framing.std))
-        return self._pooled(weights, (jnp.asarray(prepared, jnp.float32) * scale - mean) / std)
+        return self._features(weights, prepared, traced_once)
+
+    def _features(self, weights: Tree, inputs: Array, staged: Staged) -> Array:
+        images = staged(_standardised, self._framing)(None, inputs)
+        return super()._features(weights, images, staged)
 
     def _framed(
         self, inputs: Inputs, rows: Sequence[int], ahead: int, on_error: OnError = None
@@ -219,58 +269,67 @@ class _ImageEncoder(_Pretrained):
         return self._dispatcher(self._framed(inputs, rows, size, on_error), size)
 
 
+def _standardised(framing: pictures.Framing, _: None, images: Array) -> Array:
+    """As everywhere in cljax, bytes stand for 0 to 1, and so floats are on that scale."""
+    scale = 1 if images.dtype == jnp.uint8 else 255
+    mean, std = np.array(framing.mean, np.float32), np.array(framing.std, np.float32)
+    return (images.astype(jnp.float32) * scale - mean) / std
+
+
 class _TextEncoder(_Pretrained):
     def __init__(
-        self, repository: Repository, max_tokens: int | None, choices: dict[str, Any]
+        self,
+        repository: Repository,
+        tensors: Tensors,
+        settings: TextSettings,
+        choices: dict[str, Any],
     ) -> None:
-        settings, pooling = wordpieces.read_sentence_settings(repository)
-        if not (pooling := choices["pooling"] or pooling):
-            raise InputError(
-                f"{repository.name} pools its tokens in a way that is not supported: "
-                "choose the pooling 'mean' or 'class'"
-            )
-        tensors = repository.tensors()
-        backbone = bert.read_bert(repository.config, tensors)
-        longest = len(backbone.weights["positions"])
-        if max_tokens and max_tokens > longest:
-            raise InputError(f"{repository.name} has {longest} positions: lower max_tokens to that")
-        max_tokens = int(max_tokens or min(settings.get("max_seq_length") or longest, longest))
-        lower_case = bool(settings.get("do_lower_case"))
-        self._tokenizer = wordpieces.Tokenizer(repository, max_tokens, lower_case)
+        self._tokenizer = wordpieces.Tokenizer(repository, settings)
+        self._max_tokens = settings.max_tokens or 0
+        unpooled = 0
+        if settings.prefix and not settings.pool_prefix:
+            unpooled = len(self._tokenizer([""])[0]) - 1  # All but the token that ends a text.
+        backbone = bert.read_bert(repository.config, tensors, unpooled)
         if self._tokenizer.vocabulary > len(backbone.weights["words"]):
             raise ValueError("its tokenizer has more tokens than its weights")
+        preprocessing = {
+            "tokenizer_sha256": self._tokenizer.sha256,
+            **settings.to_record(),
+            "padding": wordpieces.PADDING,
+        }
         super().__init__(
             repository,
             backbone,
-            choices | {"pooling": pooling},
+            choices,
             modality="text",
             sha256=tensors.sha256,
-            preprocessing=self._tokenizer.settings | {"padding": wordpieces.PADDING},
+            preprocessing=preprocessing,
         )
-        self._try_shapes(max_tokens, dtype="int32")
-        self._dispatcher = Dispatcher(self._pooled, self.weights)
+        self._try_shapes(self._max_tokens, dtype="int32")
+        self._dispatcher = Dispatcher(self._features, self.weights)
 
     def prepare(self, inputs: Inputs) -> np.ndarray:
         inputs = self._checked(inputs)
-        ids = np.full((len(inputs), self._tokenizer.max_tokens), wordpieces.PADDING, np.int32)
+        ids = np.full((len(inputs), self._max_tokens), wordpieces.PADDING, np.int32)
         for rows, texts in self._tokenised(inputs, range(len(inputs))):
             for row, text in zip(rows, texts, strict=True):
                 ids[row, : len(text)] = text
         return ids
 
     def apply(self, weights: Tree, prepared: Array) -> Array:
-        longest = self._tokenizer.max_tokens
+        longest = self._max_tokens
         if prepared.ndim != 2 or prepared.shape[1] > longest:
             raise InputError(
                 f"{self.name} takes token ids [N, at most {longest}], not {list(prepared.shape)}: "
                 "pass the texts through encoder.prepare"
             )
         ids = jnp.asarray(prepared, jnp.int32)  # A Dataset holds them as floats, which are exact.
-        return self._pooled(weights, (ids, ids[:, None] != wordpieces.PADDING))[:, 0]
+        members = ids[:, None] != wordpieces.PADDING
+        return self._features(weights, (ids, members), traced_once)[:, 0]
 
     def save_preprocessing(self, folder: str | os.PathLike[str]) -> list[Path]:
         paths, path = super().save_preprocessing(folder), Path(folder, "tokenizer.json")
-        path.write_text(self._tokenizer.spec, "utf-8")
+        atomic.write_bytes(path, self._tokenizer.spec.encode())
         return [*paths, path]
 
     def _tokenised(

@@ -15,7 +15,7 @@ from jax import lax
 
 from cljax.checks import InputError
 from cljax.encoders.hub import Tensors
-from cljax.encoders.pooling import Backbone, Part
+from cljax.encoders.pooling import Backbone, Part, Staged
 from cljax.encoders.transformer import HIGHEST, dense
 from cljax.networks.convolution import patches
 from cljax.types import Array, Tree
@@ -66,7 +66,7 @@ def read_resnet(config: dict[str, Any], tensors: Tensors, image_size: int) -> Ba
     }
     return Backbone(
         weights={"stem": read("stem", needed=True), "stages": stages},
-        run=functools.partial(_run, **strides),
+        run=functools.partial(_run, *strides.values()),
         widths=[len(blocks[-1]["branch"][-1]["bias"]) for blocks in stages],
         settings={"type": "resnet", **strides},
         pooling="mean",
@@ -83,12 +83,20 @@ def _folded(tensors: Tensors, conv: str, norm: str) -> Tree:
 
 
 def _run(
+    stride_first_stage: bool,
+    stride_first_layer: bool,
     weights: Tree,
     images: Array,
     parts: Sequence[Part],
-    *,
-    stride_first_stage: bool,
-    stride_first_layer: bool,
+    staged: Staged,
+) -> list[Array]:
+    """Few of a ResNet's blocks have the same shapes, so it is all one step."""
+    means = staged(_stage_means, stride_first_stage, stride_first_layer)(weights, images)
+    return [means[part.layer] for part in parts]
+
+
+def _stage_means(
+    stride_first_stage: bool, stride_first_layer: bool, weights: Tree, images: Array
 ) -> list[Array]:
     x = jax.nn.relu(_convolved(weights["stem"], images, 2))
     edges = ((0, 0), (1, 1), (1, 1), (0, 0))
@@ -106,7 +114,7 @@ def _run(
             shortcut = _convolved(block["shortcut"], x, stride) if block["shortcut"] else x
             x = jax.nn.relu(h + shortcut)
         means.append(x.mean((1, 2)))
-    return [means[part.layer] for part in parts]
+    return means
 
 
 def _convolved(layer: Tree, x: Array, stride: int) -> Array:

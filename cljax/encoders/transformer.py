@@ -1,6 +1,6 @@
 """The transformer block that ViT, DINOv2 and BERT share, and the reading of its weights.
 
-Activations are kept as one matrix [N * T, D], so that every dense layer is a single 2-D product.
+Within a block, activations are one matrix [N * T, D], so that a dense layer is one 2-D product.
 """
 
 import math
@@ -58,27 +58,22 @@ class Block:
                 "wrap this model with encoders.from_function"
             )
 
-    def __call__(
-        self, layer: Tree, x: Array, length: int, bias: Array | None = None, first: bool = False
-    ) -> Array:
-        """Transforms the tokens [N * T, D] of sequences of length T.
-
-        Args:
-            bias: Added to the attention logits [N, heads, T, T].
-            first: Computes only each sequence's first token, and so returns [N, D].
-        """
+    def __call__(self, layer: Tree, inputs: tuple[Array, Array | None]) -> Array:
+        """Transforms tokens [N, T, D], given with any bias of attention logits [N, heads, T, T]."""
+        tokens, bias = inputs
+        x = tokens.reshape(-1, tokens.shape[2])
         h = self.norm(layer["norm1"], x) if self.norm_first else x
         qkv = dense(layer["qkv"], h)
         if "adapters" in layer:
             query, value = (_low_rank(layer["adapters"][name], h) for name in ("query", "value"))
             qkv += jnp.concatenate([query, jnp.zeros_like(query), value], axis=1)
-        if first:
-            x = x.reshape(-1, length, x.shape[1])[:, 0]
-        x += dense(layer["out"], self._attention(qkv, length, bias, first))
+        x += dense(layer["out"], self._attention(qkv, tokens.shape[1], bias))
         if self.norm_first:
-            return x + self._mlp(layer, self.norm(layer["norm2"], x))
-        x = self.norm(layer["norm1"], x)
-        return self.norm(layer["norm2"], x + self._mlp(layer, x))
+            x += self._mlp(layer, self.norm(layer["norm2"], x))
+        else:
+            x = self.norm(layer["norm1"], x)
+            x = self.norm(layer["norm2"], x + self._mlp(layer, x))
+        return x.reshape(tokens.shape)
 
     def norm(self, layer: Tree, x: Array) -> Array:
         x -= x.mean(-1, keepdims=True)
@@ -88,11 +83,11 @@ class Block:
     def _mlp(self, layer: Tree, x: Array) -> Array:
         return dense(layer["down"], _ACTIVATIONS[self.activation](dense(layer["up"], x)))
 
-    def _attention(self, qkv: Array, length: int, bias: Array | None, first: bool) -> Array:
+    def _attention(self, qkv: Array, length: int, bias: Array | None) -> Array:
         width = qkv.shape[1] // 3
         size = width // self.heads
         q, k, v = qkv.reshape(-1, length, 3, self.heads, size).transpose(2, 0, 3, 1, 4)
-        q = (q[:, :, :1] if first else q) / math.sqrt(size)
+        q /= math.sqrt(size)
         logits = jnp.einsum("nhqd,nhkd->nhqk", q, k, precision=HIGHEST)
         if bias is not None:
             logits += bias

@@ -9,8 +9,15 @@ import numpy as np
 
 from cljax.checks import Count, InputError, Natural, checked
 from cljax.encoders import pictures
+from cljax.encoders.fingerprint import fingerprint
 from cljax.encoders.hub import one_line
-from cljax.encoders.interface import RECORD_FORMAT, Encoded, Encoder, Inputs, Modality, OnError
+from cljax.encoders.interface import Encoded, Encoder, Inputs, Modality, OnError
+from cljax.io.formats import FORMATS
+
+_SAMPLES = {
+    "text": "The quick brown fox jumps over the lazy dog, and then over 12 more!",
+    "image": (np.arange(224 * 224 * 3) % 251).astype(np.uint8).reshape(224, 224, 3),
+}
 
 
 @checked
@@ -32,7 +39,7 @@ def from_function(
 
     Args:
         function: It gets a list of strings, or a list of upright RGB images as uint8 [H, W, 3].
-        name: What records and the feature cache know it by. Change it when the function changes.
+        name: What records and messages call it.
         image_size: If given, the function gets one array [n, S, S, 3] instead, of images whose
             shorter side was scaled to S and whose middle was kept.
         batch_size: The most inputs in one call.
@@ -48,14 +55,20 @@ class _Function(Encoder):
     def __init__(
         self, function: Any, modality: Modality, name: str, image_size: int, batch_size: int
     ) -> None:
-        record: dict[str, Any] = {"format": RECORD_FORMAT, "name": name, "modality": modality}
+        record: dict[str, Any] = {"format": FORMATS["encoder"], "name": name, "modality": modality}
         super().__init__(record | {"preprocessing": {"image_size": image_size or None}})
         self._function, self._batch_size = function, batch_size
         self._framing = None
         if image_size:
             self._framing = pictures.Framing(image_size=image_size, resize_to=image_size)
-        sample = "a text" if modality == "text" else np.full((224, 224, 3), 128, np.uint8)
-        self._record["size"] = self._called([self._read([sample], 0)]).shape[1]
+        self._record["size"] = self._sampled().shape[1]
+
+    def _sampled(self) -> np.ndarray:
+        return self._called([self._read([_SAMPLES[self.modality]], 0)])
+
+    def _identity(self) -> dict[str, Any]:
+        """The sample's features tell apart what code does not show, such as a library's model."""
+        return self.record | {"function": fingerprint((self._function, self._sampled()))}
 
     def _read(self, inputs: Inputs, row: int) -> Any:
         if self.modality == "text":

@@ -11,7 +11,7 @@ import numpy as np
 
 from cljax.checks import InputError
 from cljax.encoders.hub import Tensors
-from cljax.encoders.pooling import Backbone, Part
+from cljax.encoders.pooling import Backbone, Part, Staged
 from cljax.encoders.transformer import Block, dense, read_layer, read_norm
 from cljax.types import Array, Tree
 
@@ -78,26 +78,32 @@ def read_vit(config: dict[str, Any], tensors: Tensors, image_size: int) -> Backb
 
 
 def _run(
-    block: Block, patch: int, weights: Tree, images: Array, parts: Sequence[Part]
+    block: Block, patch: int, weights: Tree, images: Array, parts: Sequence[Part], staged: Staged
 ) -> list[Array]:
-    """Every layer's tokens pass through the final norm before they are pooled, as in DINOv2."""
+    embeddings = {key: weights[key] for key in ("patches", "positions", "class_token")}
+    tokens = staged(_embedded, patch)(embeddings, images)
+    found = {}
+    for index, layer in enumerate(weights["layers"]):
+        tokens = staged(block)(layer, (tokens, None))
+        if any(part.layer == index for part in parts):
+            found[index] = staged(_summaries, block)(weights["norm"], tokens)
+    return [found[layer][kind] for layer, kind in parts]
+
+
+def _embedded(patch: int, weights: Tree, images: Array) -> Array:
+    """The tokens [N, T, D] of images [N, S, S, 3], with the class token first."""
     count, side, width = images.shape[0], images.shape[1] // patch, len(weights["class_token"])
     patches = images.reshape(count, side, patch, side, patch * 3).swapaxes(2, 3)
     x = dense(weights["patches"], patches.reshape(-1, patch * patch * 3))
     x = x.reshape(count, side * side, width) + weights["positions"]
     class_tokens = jnp.broadcast_to(weights["class_token"], (count, 1, width))
-    x = jnp.concatenate([class_tokens, x], axis=1).reshape(-1, width)
+    return jnp.concatenate([class_tokens, x], axis=1)
 
-    found, last = {}, len(weights["layers"]) - 1
-    for index, layer in enumerate(weights["layers"]):
-        first = index == last and Part(last, "mean") not in parts
-        x = block(layer, x, side * side + 1, first=first)
-        tokens = x.reshape(count, -1, width)
-        if Part(index, "class") in parts:
-            found[Part(index, "class")] = block.norm(weights["norm"], tokens[:, 0])
-        if Part(index, "mean") in parts:
-            found[Part(index, "mean")] = block.norm(weights["norm"], tokens[:, 1:]).mean(1)
-    return [found[part] for part in parts]
+
+def _summaries(block: Block, norm: Tree, tokens: Array) -> dict[str, Array]:
+    """Every layer's tokens pass through the final norm before they are pooled, as in DINOv2."""
+    tokens = block.norm(norm, tokens)
+    return {"class": tokens[:, 0], "mean": tokens[:, 1:].mean(1)}
 
 
 def _resized_grid(positions: np.ndarray, side: int) -> np.ndarray:

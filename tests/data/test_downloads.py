@@ -13,7 +13,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from cljax import InputError, data
+from cljax import InputError, data, progress
 from cljax.data.catalogue import downloads, papers
 from tests.data.test_named import IMAGES, write_mnist
 
@@ -148,7 +148,7 @@ CONTENT = np.random.default_rng(0).bytes(2**18)
 
 @pytest.mark.parametrize("ranges", [True, False])
 def test_a_cut_download_goes_on_where_it_stopped(serve, tmp_path, ranges, capsys, monkeypatch):
-    monkeypatch.setattr(downloads, "_REPORT_SECONDS", 0)
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
     serve("a", {"f": CONTENT}, lambda content: (200, content[: 2**17], len(content)), second=False)
     with pytest.raises(InputError, match=r"was cut.*HTTP 500.* go on from 0\.1 MB"):
         downloads.fetched("a", "f", tmp_path)
@@ -156,7 +156,7 @@ def test_a_cut_download_goes_on_where_it_stopped(serve, tmp_path, ranges, capsys
     asked.clear()
     assert downloads.fetched("a", "f", tmp_path).read_bytes() == CONTENT
     assert asked == [("/first/f", 2**17) if ranges else "/first/f"]
-    assert "0.3 of 0.3 MB" in capsys.readouterr().err
+    assert "262,144 of 262,144" in capsys.readouterr().err
 
 
 def test_a_busy_server_is_asked_again_and_a_missing_page_is_not(serve, tmp_path, monkeypatch):
@@ -166,7 +166,7 @@ def test_a_busy_server_is_asked_again_and_a_missing_page_is_not(serve, tmp_path,
         if asked.count("/a/f") == 2:
             serve.pages["/a/f"] = (200, CONTENT, len(CONTENT))
 
-    monkeypatch.setattr(downloads, "time", mock.Mock(sleep=pause, monotonic=lambda: 0))
+    monkeypatch.setattr(downloads, "time", mock.Mock(sleep=pause))
     assert downloads.fetched("a", "f", tmp_path).read_bytes() == CONTENT
     assert asked == ["/first/f", "/a/f", "/a/f", "/a/f"]
 

@@ -22,6 +22,7 @@ pytestmark = pytest.mark.slow
 TEXTS = [
     "Where is my new card?",
     "",
+    "为什么 my card",
     "Pourquoi a-t-on refusé mon virement de 20 € ? 为什么 🙂",
     "A [PAD] or a [SEP]\nin the text, " + "and a very long tail " * 70,
     "send the money to my pin " * 14,
@@ -129,12 +130,88 @@ def test_timms_resnet_as_transformers_runs_its_tensors(transformers, photographs
 def test_a_sentence_encoder(transformers, max_tokens):
     name = "sentence-transformers/all-MiniLM-L6-v2"
     encoder = encoders.load(name, max_tokens=max_tokens, normalize=False)
-    huggingface_hub.hf_hub_download(name, "tokenizer_config.json")
     tokenise = transformers.AutoTokenizer.from_pretrained(folder_of(encoder))
     model = transformers.AutoModel.from_pretrained(folder_of(encoder))
     options = {"truncation": True, "max_length": max_tokens or 256, "return_tensors": "pt"}
     tokens = [model(**tokenise(text, **options)).last_hidden_state[0] for text in TEXTS]
     agree(encoder(TEXTS), np.stack([each.mean(0) for each in tokens]))
+
+
+@pytest.mark.parametrize("prefix", [None, "query: "])
+def test_e5_with_its_prefix(transformers, prefix):
+    from sentence_transformers import SentenceTransformer
+
+    expected = SentenceTransformer("intfloat/e5-small-v2").encode(TEXTS, prompt=prefix)
+    agree(encoders.load("intfloat/e5-small-v2", prefix=prefix)(TEXTS), expected)
+
+
+WHOLE, TOKENIZER = "config_sentence_transformers.json", "tokenizer_config.json"
+SENTENCE, POOLER = "sentence_bert_config.json", "1_Pooling/config.json"
+PROMPT = {"prompts": {"query": "where is ", "document": "new "}, "default_prompt_name": "query"}
+OWN_SETTINGS = {
+    "a default prompt": {WHOLE: PROMPT},
+    "a prompt that is not pooled": {WHOLE: PROMPT, POOLER: {"include_prompt": False}},
+    "fewer features": {WHOLE: {"truncate_dim": 5}},
+    "cased": {TOKENIZER: {"do_lower_case": False}},
+    "accents": {TOKENIZER: {"strip_accents": False}},
+    "chinese": {TOKENIZER: {"tokenize_chinese_chars": False}},
+    "special tokens as text": {TOKENIZER: {"split_special_tokens": True}},
+    "cut from the left": {TOKENIZER: {"truncation_side": "left"}},
+    "the tokenizer's length": {
+        TOKENIZER: {"model_max_length": 9},
+        SENTENCE: {"max_seq_length": None},
+    },
+    "overruled": {SENTENCE: {"tokenizer_args": {"do_lower_case": False, "model_max_length": 9}}},
+}
+
+
+@pytest.mark.parametrize("case", OWN_SETTINGS)
+def test_a_checkpoints_own_settings(transformers, tmp_path, case):
+    from sentence_transformers import SentenceTransformer
+
+    folder = tiny.write_bert(tmp_path)
+    randomised(transformers, folder, "bert", vocab_size=99, max_position_embeddings=64)
+    vocabulary = {token: index for index, token in enumerate([*tiny.VOCABULARY, "[MASK]"])}
+    transformers.BertTokenizer(vocabulary).save_pretrained(folder)
+    usual = encoders.load(folder)(TEXTS)
+    changes = OWN_SETTINGS[case]
+    for file in {POOLER, *changes}:
+        stated = json.loads((folder / file).read_bytes()) if (folder / file).exists() else {}
+        stated |= {"word_embedding_dimension": 16} if file == POOLER else {}
+        (folder / file).write_text(json.dumps(stated | changes.get(file, {})))
+    expected = SentenceTransformer(str(folder)).encode(TEXTS, normalize_embeddings=True)
+    assert expected.shape != usual.shape or abs(expected - usual).max() > 1e-3
+    encoder = encoders.load(folder)
+    agree(encoder(TEXTS), expected)
+    agree(encoder.apply(encoder.weights, encoder.prepare(TEXTS)), expected)
+
+
+@pytest.mark.parametrize("kind", ["roberta", "xlm-roberta"])
+def test_a_space_before_the_first_word(transformers, tmp_path, kind):
+    randomised(transformers, tmp_path, kind, vocab_size=99, max_position_embeddings=64)
+    tokens = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", *"Ġ▁acdmry"]
+    if kind == "roberta":
+        made = transformers.RobertaTokenizer({t: i for i, t in enumerate(tokens)}, merges=[])
+    else:
+        made = transformers.XLMRobertaTokenizer([(token, -1.0) for token in tokens])
+    made.save_pretrained(tmp_path)
+    stated = json.loads((tmp_path / TOKENIZER).read_bytes())
+    (tmp_path / TOKENIZER).write_text(json.dumps(stated | {"add_prefix_space": kind == "roberta"}))
+    expected = transformers.AutoTokenizer.from_pretrained(tmp_path)("my card").input_ids
+    [ids] = encoders.load(tmp_path).prepare(["my card"])
+    assert ids[ids >= 0].tolist() == expected != made("my card").input_ids
+
+
+def test_a_processors_own_file_outranks_the_image_processors(transformers, photographs, tmp_path):
+    model = randomised(transformers, tmp_path, "dinov2", image_size=70)
+    transformers.BitImageProcessorPil(size={"shortest_edge": 70}, crop_size=70).save_pretrained(
+        tmp_path
+    )
+    nested = transformers.BitImageProcessorPil(size={"shortest_edge": 48}, crop_size=42).to_dict()
+    (tmp_path / "processor_config.json").write_text(json.dumps({"image_processor": nested}))
+    process = transformers.BitImageProcessorPil.from_pretrained(tmp_path)
+    expected = model(**process(photographs, return_tensors="pt")).pooler_output
+    agree(encoders.load(tmp_path, pooling="class", normalize=False)(photographs), expected)
 
 
 def randomised(transformers, folder, kind, **settings):

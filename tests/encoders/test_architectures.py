@@ -108,7 +108,7 @@ def test_packing_places_each_text_once_within_its_row(lengths):
     for size, row in rows:
         _, members = wordpieces.laid_out([[5] * lengths[text] for text in row], size)
         assert members.sum(1)[: len(row)].tolist() == [lengths[text] for text in row]
-        assert size in (64, 128, 256, 512) and members.sum(0).max() <= 1
+        assert size in (16, 32, 64, 128, 256, 512) and members.sum(0).max() <= 1
 
 
 def test_packing_wastes_little():
@@ -125,6 +125,13 @@ def test_features_do_not_depend_on_neighbours_and_few_shapes_compile(vit, bert, 
             close(encoder(inputs[order[:2000]]), alone[order[:2000]])
             close(encoder(inputs[:3]), alone[:3])
         assert encoder([]).shape == (0, encoder.size)
+    assert "Compiling" not in caplog.text
+
+
+def test_a_transformer_compiles_one_layer_however_many_it_has(vit, images, tmp_path, caplog):
+    vit(images)
+    with jax.log_compiles():
+        encoders.load(tiny.write_vit(tmp_path, layers=5))(images)
     assert "Compiling" not in caplog.text
 
 

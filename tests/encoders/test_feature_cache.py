@@ -1,8 +1,6 @@
 """What the cache computes, keeps and shares."""
 
-import contextlib
 import shutil
-import sqlite3
 import subprocess
 import sys
 
@@ -10,8 +8,9 @@ import jax
 import numpy as np
 import pytest
 from PIL import Image
+from sklearn.feature_extraction.text import HashingVectorizer
 
-from cljax import InputError, encoders
+from cljax import InputError, encoders, progress
 from cljax.encoders import feature_cache
 from tests.encoders import tiny
 from tests.helpers import ROOT
@@ -76,30 +75,90 @@ def test_whatever_changes_the_features_changes_the_file(vit, bert, tmp_path):
     assert len(list(tmp_path.glob("v1-*.sqlite"))) == len(variants)
 
 
-def test_the_stored_format_is_pinned(tmp_path):
-    """If this fails, every user's cache has gone stale: raise CACHE_FORMAT, or undo the change."""
-    squares(tmp_path, [])(["3"])
-    path = tmp_path / "v1-8c99597409394cb29440e6c3978b180f.sqlite"
-    with contextlib.closing(sqlite3.connect(path)) as database:
-        ((key, value),) = database.execute("SELECT key, value FROM features")
-    assert key.hex().startswith("4e07408562bedb8b") and value[:8] == np.float32([3, 9]).tobytes()
+_SCRIPT = """
+import functools
+import jax
+import numpy as np
+
+WORDS, SCALE, OFFSETS = ["card", "pin"], 2, np.array([0, 5])
+
+def count(text, word):
+    return text.count(word)
+
+class Counter:
+    def __call__(self, texts):
+        return [[count(text, word) for word in WORDS if word not in {"a", "b"}] for text in texts]
+
+def made(counter):
+    @functools.cache
+    def one(text, power=1):
+        return SCALE * (np.array(counter([text])[0]) * 2) ** power * OFFSETS
+    return lambda texts: [one(text) for text in texts]
+
+function = made(Counter())
+"""
+
+
+def from_script(script, folder):
+    """The script's function, alone and cached."""
+    names = {"__name__": "script"}
+    exec(script, names)
+    encoder = encoders.from_function(names["function"], modality="text", name="mine")
+    return encoder, encoders.cached(encoder, folder)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"pin"', '"lost"'),
+        ('"pin"], 2', '"pin"], 3'),
+        ("[0, 5]", "[0, 6]"),
+        ("text.count(word)", "text.count(word) ** 2"),
+        ("[count(", "[-count("),
+        ("power=1", "power=2"),
+        ("[one(text)", "[3 * one(text)"),
+    ],
+)
+def test_an_edited_function_gives_new_features(old, new, tmp_path):
+    """None of these edits changes the features of the sample, which has neither word."""
+    before = from_script(_SCRIPT, tmp_path)[1](["a pin for a pin"])
+    plain, cached = from_script(_SCRIPT.replace(old, new), tmp_path)
+    after = cached(["a pin for a pin"])
+    assert after.tolist() == plain(["a pin for a pin"]).tolist() != before.tolist()
+
+
+def test_a_comment_or_another_function_keeps_the_features(tmp_path):
+    for script in (_SCRIPT, "# A remark.\ndef other(): pass\n" + _SCRIPT):
+        from_script(script, tmp_path)[1](["a pin"])
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_a_librarys_model_with_other_weights_gives_new_features(tmp_path):
+    for size in (2, 4):
+        hashed = HashingVectorizer(n_features=4, ngram_range=(size, size), analyzer="char")
+        encoder = encoders.from_function(
+            lambda texts, model=hashed: model.transform(texts).toarray(), modality="text", name="n"
+        )
+        np.testing.assert_array_equal(
+            encoders.cached(encoder, tmp_path)(["card"]), encoder(["card"])
+        )
 
 
 _WORKER = """
 import os, sys
-from cljax import encoders
 from cljax.encoders import feature_cache
+from tests.encoders.test_feature_cache import NUMBERS, squares
 
-def function(texts):
-    if sys.argv[2] in texts:
-        os._exit(9)
-    return [[int(text), int(text) ** 2] if text.isdigit() else [0, 0] for text in texts]
+class Fatal(list):
+    def extend(self, texts):
+        if sys.argv[2] in texts:
+            os._exit(9)
 
 feature_cache._SECONDS_BETWEEN_WRITES = 0
-encoder = encoders.from_function(function, modality="text", name="squares")
+encoder = squares(sys.argv[1], Fatal())
 print("ready", flush=True)
 input()
-encoders.cached(encoder, sys.argv[1])([str(number) for number in range(1200)])
+encoder(NUMBERS)
 """
 
 
@@ -118,14 +177,16 @@ def test_a_killed_pass_resumes_while_another_process_writes(tmp_path, monkeypatc
 
 
 def test_features_before_a_failure_are_kept(tmp_path):
-    def function(texts):
-        return [[1 / (text != "70")] for text in texts]
+    class Failing(list):
+        def extend(self, texts):
+            if "70" in texts:
+                raise ZeroDivisionError
 
-    encoder = encoders.from_function(function, modality="text", name="fails")
+    seen = []
     with pytest.raises(ZeroDivisionError):
-        encoders.cached(encoder, tmp_path)(NUMBERS)
-    same = encoders.from_function(lambda x: [[2]] * len(x), modality="text", name="fails")
-    assert encoders.cached(same, tmp_path)(NUMBERS[:70])[:, 0].tolist() == [1] * 64 + [2] * 6
+        squares(tmp_path, Failing())(NUMBERS)
+    assert squares(tmp_path, seen)(NUMBERS[:70]).tolist() == SQUARES[:70]
+    assert seen == NUMBERS[64:70]
 
 
 def test_damage_is_mended_or_explained(tmp_path):
@@ -144,10 +205,18 @@ def test_damage_is_mended_or_explained(tmp_path):
 
 
 def test_progress_shows_in_a_log_as_whole_lines(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(feature_cache, "_SECONDS_BEFORE_A_BAR", 1e-9)
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
     squares(tmp_path, [], progress=False)(NUMBERS[:30])
     squares(tmp_path, [])(NUMBERS[:30])
     assert capsys.readouterr().err == ""
     squares(tmp_path, [])(NUMBERS[:50])
-    log = capsys.readouterr().err
-    assert "\r" not in log and log.startswith("Encoding with squares") and "50/50" in log
+    assert capsys.readouterr().err == "Encoding texts with squares: 50 of 50\n"
+
+
+def test_a_terminal_gets_a_bar(monkeypatch, capsys):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    with progress.shown("[red] squares", 50) as show:
+        show(25)
+    shown = capsys.readouterr().err
+    assert "[red] squares" in shown and "50%" in shown

@@ -50,7 +50,8 @@ def hub(tmp_path, monkeypatch):
             body = b"" if fault else path.read_bytes()
             self.send_response(404 if fault else 200)
             headers = {"X-Error-Code": fault} if fault else {"ETag": sha256(body)}
-            for pair in (headers | {"X-Repo-Commit": COMMIT, "Content-Length": len(body)}).items():
+            headers = {} if fault and not server.explains else headers | {"X-Repo-Commit": COMMIT}
+            for pair in (headers | {"Content-Length": len(body)}).items():
                 self.send_header(*pair)
             self.end_headers()
             self.wfile.write(body if self.command == "GET" else b"")
@@ -62,6 +63,7 @@ def hub(tmp_path, monkeypatch):
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.root, server.asked = tmp_path / "served", []
+        server.explains = True
         address = f"http://127.0.0.1:{server.server_port}"
         resolve = socket.getaddrinfo
 
@@ -127,13 +129,22 @@ def test_what_the_hub_lacks(hub, monkeypatch):
     assert hub.asked == []
 
 
-def test_offline_a_file_that_was_never_asked_for_is_assumed_absent(hub, monkeypatch):
-    tiny.write_bert(hub.root / "bert")
+def test_a_mirror_that_gives_no_reason_for_a_404_lacks_the_file(hub):
+    (tiny.write_bert(hub.root / "bert") / "modules.json").unlink()
+    hub.explains = False
+    assert encoders.load("tiny/bert").record["pooling"] == "mean"
+
+
+def test_offline_a_pooling_is_never_guessed(hub, monkeypatch):
+    tiny.write_bert(hub.root / "bert", pooling="cls_token")
     for file in ("config.json", "model.safetensors", "tokenizer.json"):
         huggingface_hub.hf_hub_download("tiny/bert", file)
     monkeypatch.setenv("CLJAX_OFFLINE", "1")
-    with pytest.warns(UserWarning, match=r"assuming that tiny/bert has no modules\.json"):
-        assert encoders.load("tiny/bert").record["preprocessing"]["max_tokens"] == 160
+    refused("pooling is not known.*connect once, or choose the pooling", "tiny/bert")
+    with pytest.warns(UserWarning, match="assuming that tiny/bert has no"):
+        record = encoders.load("tiny/bert", pooling="class").record
+    assert record["preprocessing"]["max_tokens"] == 160
+    assert encoders.from_record(record).record == record  # With no warning, which would raise.
 
 
 def test_a_record_reopens_the_same_encoder_and_no_other(tmp_path):
@@ -147,15 +158,47 @@ def test_a_record_reopens_the_same_encoder_and_no_other(tmp_path):
     moved = shutil.copytree(folder, tmp_path / "moved")
     assert encoders.from_record(record, moved).record == record | {"name": str(moved)}
     for noun, change in {
-        "preprocessing": lambda: edit(folder / "preprocessor_config.json", image_mean=0.1),
         "architecture": lambda: edit(folder / "config.json", num_attention_heads=4),
         "weights": lambda: tiny.write_vit(folder, seed=1),
     }.items():
         change()
         with pytest.raises(InputError, match=f"no longer has the {noun}"):
             encoders.from_record(record)
-    with pytest.raises(InputError, match="version of cljax"):
-        encoders.from_record(record | {"format": 2})
+    with pytest.raises(InputError, match="upgrade cljax"):
+        encoders.from_record(record | {"format": 99})
+
+
+def test_a_record_gives_its_features_whatever_the_side_files_say_now(images, tmp_path):
+    bert, vit = tiny.write_bert(tmp_path / "bert"), tiny.write_vit(tmp_path / "vit")
+    texts = ["My CARD is lost", "send money " * 40 + "to the pin"]
+    cases = [(encoders.load(bert), texts), (encoders.load(vit), images)]
+    edit(vit / "preprocessor_config.json", image_mean=0.1)
+    (bert / "tokenizer_config.json").write_text(
+        '{"do_lower_case": false, "truncation_side": "left"}'
+    )
+    prompts = {"prompts": {"query": "how to "}, "default_prompt_name": "query"}
+    (bert / "config_sentence_transformers.json").write_text(json.dumps(prompts))
+    for earlier, inputs in cases:
+        today = encoders.load(earlier.name)
+        assert abs(today(inputs) - earlier(inputs)).max(1).min() > 0.01
+        for encoder in (earlier, today):
+            np.testing.assert_array_equal(
+                encoders.from_record(encoder.record)(inputs), encoder(inputs)
+            )
+    edit(bert / "tokenizer.json", normalizer=None)
+    with pytest.raises(InputError, match="no longer has the preprocessing"):
+        encoders.from_record(cases[0][0].record)
+
+
+def test_one_file_of_weights_outranks_shards_unless_a_record_names_those(tmp_path):
+    folder = tiny.write_bert(tmp_path, seed=1)
+    names = load_file((folder / "model.safetensors").rename(folder / "part.safetensors"))
+    index = {"weight_map": dict.fromkeys(names, "part.safetensors")}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    sharded = encoders.load(folder).record
+    single = (tiny.write_bert(folder) / "model.safetensors").read_bytes()
+    assert encoders.load(folder).record["sha256"] == sha256(single) != sharded["sha256"]
+    assert encoders.from_record(sharded).record == sharded
 
 
 def test_shards_half_precision_and_old_names(bert, tmp_path):
@@ -221,6 +264,8 @@ def test_settings_that_do_not_suit_the_encoder(vit, bert, tmp_path):
     refused("did you mean two-layers", vit.name, pooling="two_layers")
     refused("dtype must be one of", vit.name, dtype="float16")
     refused("leave max_tokens out", vit.name, max_tokens=8)
+    refused("leave prefix out", vit.name, prefix="query: ")
+    refused("prefix must be a string", bert.name, prefix=3)
     refused("no revisions", vit.name, revision="main")
     refused("leave the image size out", bert.name, 16)
     refused("has 160 positions", bert.name, max_tokens=200)

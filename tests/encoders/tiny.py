@@ -115,8 +115,8 @@ def write_bert(folder, *, layers=2, max_tokens=32, pooling="mean_tokens", seed=0
         "config.json": config,
         "tokenizer.json": tokenizer(),
         "modules.json": [
-            {"path": "", "type": "sentence_transformers.models.Transformer"},
-            {"path": "1_Pooling", "type": "sentence_transformers.models.Pooling"},
+            {"name": "0", "path": "", "type": "sentence_transformers.models.Transformer"},
+            {"name": "1", "path": "1_Pooling", "type": "sentence_transformers.models.Pooling"},
         ],
         "1_Pooling/config.json": {f"pooling_mode_{pooling}": True},
         "sentence_bert_config.json": {"max_seq_length": max_tokens},

@@ -1,4 +1,7 @@
-"""Fetching named sets. The images' checksums and first addresses are tensorflow-datasets'."""
+"""Fetches the named data sets' files, and resumes a download that was cut.
+
+The images' checksums and first addresses are tensorflow-datasets'.
+"""
 
 import hashlib
 import os
@@ -8,7 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from cljax import progress
 from cljax.checks import InputError
+from cljax.io import atomic
 
 
 @dataclass(frozen=True)
@@ -108,7 +113,6 @@ _TIMEOUT_SECONDS = 30
 _PAUSES = (0.0, 1.0, 2.0, 4.0)
 """The seconds before each try. A try that brings new bytes does not count."""
 _PASSING = (408, 429, 500, 502, 503, 504)
-_REPORT_SECONDS = 10
 
 
 def fetched(name: str, file: str, root: Path) -> Path:
@@ -134,7 +138,8 @@ def fetched(name: str, file: str, root: Path) -> Path:
                     if cause := _download(mirror + file, partial, source.files[file]):
                         failures.append(f"{mirror}: {cause}")
                         continue
-                    partial.replace(path)
+                    with atomic.replacing(path) as whole:
+                        partial.rename(whole)
                 return path
         if path.is_file():
             if _checksum(path) != source.files[file]:
@@ -198,11 +203,12 @@ def _transfer(address: str, partial: Path, start: int) -> None:
             return
         reply.raise_for_status()
         done = start if reply.status_code == 206 else 0
-        length, shown = reply.headers.get("Content-Length", ""), time.monotonic()
-        total = f" of {(done + int(length)) / 1e6:,.1f}" if length.isdecimal() else ""
-        with partial.open("ab" if done else "wb") as file:
+        length = reply.headers.get("Content-Length", "")
+        total = done + int(length) if length.isdecimal() else None
+        with (
+            partial.open("ab" if done else "wb") as file,
+            progress.shown("Bytes fetched", total) as show,
+        ):
             for piece in reply.iter_content(2**16):
                 done += file.write(piece)
-                if time.monotonic() - shown >= _REPORT_SECONDS:
-                    print(f"  {done / 1e6:,.1f}{total} MB", file=sys.stderr, flush=True)
-                    shown = time.monotonic()
+                show(done)
