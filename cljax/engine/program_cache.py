@@ -4,6 +4,8 @@ JAX's own cache stores what the compiler makes of a traced program. This one sto
 program, under a hash of everything that a trace depends on: cljax's source, the libraries that it
 calls, JAX's configuration, the devices, and the arguments' shapes and static values. A program
 with any part that cannot be named in that way, such as a user's function, is never stored.
+
+Without it, a warm command would trace its steps again, which for `vcbml` adds about two fifths.
 """
 
 import contextlib
@@ -12,7 +14,6 @@ import hashlib
 import json
 import os
 import sys
-import tempfile
 import weakref
 from collections.abc import Callable
 from pathlib import Path
@@ -22,6 +23,8 @@ import jax
 import jax.export
 
 import cljax
+from cljax.checks import RunFailed
+from cljax.io import atomic
 from cljax.types import Tree
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "chex", "numpy")
@@ -84,11 +87,9 @@ class ProgramCache:
                 return None
         except _Unnamed:
             return None
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, RunFailed):  # The run needs no cache.
             self._folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=self._folder) as private:
-                Path(private, key).write_bytes(content)
-                os.replace(Path(private, key), self._folder / key)
+            atomic.write_bytes(self._folder / key, content)
         return found
 
 
