@@ -45,13 +45,13 @@ nav:
       - encoders.md
       - closed-form.md
       - serving.md
-      - classifier.md
       - extending.md
       - metrics.md
       - reports.md
       - api.md
       - formats.md
       - architecture.md
+      - CHANGELOG.md
   - Results:
       - results.md
       - few-shot-results.md

@@ -23,8 +23,9 @@ from benchmarks import common, peers
 from cljax import data
 from cljax.engine.devices import Layout, layout_of
 from cljax.engine.loop import Group
-from cljax.experiment import build_data, build_learner
+from cljax.experiment import build_data
 from cljax.experiment.config import Config, resolve
+from cljax.model import building
 
 STEPS, TOLERANCE = 3, 0.02
 """Rounding can flip a ReLU or a max-pool, so the match is not exact."""
@@ -48,7 +49,7 @@ def first_steps(config: Config, device: Any) -> tuple[np.ndarray, np.ndarray]:
     plain = {"optimizer": "sgd", "learning_rate": 0.01, "dtype": "float32", "queue_size": 0}
     config = config.with_settings({n: v for n, v in plain.items() if n in config.settings})
     stream = build_data.stream_of(config, build_data.datasets_of(config, None), 0)
-    run, layout = build_learner.run_of(config, stream, 0, every_stage=False), Layout([device])
+    run, layout = building.run_of(config, stream, 0, every_stage=False), Layout([device])
 
     def numbers() -> np.ndarray:
         [state] = group.to_host(group.state)

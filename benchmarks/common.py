@@ -19,8 +19,9 @@ from cljax import Batch, Episode
 from cljax.engine import devices
 from cljax.engine.devices import Layout
 from cljax.engine.loop import Group
-from cljax.experiment import build_data, build_learner, results
+from cljax.experiment import build_data, results
 from cljax.experiment.config import Config
+from cljax.model import building
 
 ROOT = Path(__file__).parent.parent
 _RESULTS = ROOT / "results" / "benchmarks"
@@ -89,7 +90,7 @@ def trainer(config: Config, data_dir: str | None, layout: Layout) -> Callable[[]
     datasets = build_data.datasets_of(config, data_dir)
     streams = [build_data.stream_of(config, datasets, seed) for seed in config.seeds]
     runs = [
-        build_learner.run_of(config, *pair, every_stage=False)
+        building.run_of(config, *pair, every_stage=False)
         for pair in zip(streams, config.seeds, strict=True)
     ]
     inputs, stages = layout.share(streams[0].inputs()), streams[0].stages

@@ -19,7 +19,7 @@ import numpy as np
 
 from benchmarks import common
 from cljax import data
-from cljax.experiment.store.checkpoints import Checkpoints
+from cljax.io.checkpoints import Checkpoints
 
 
 def continuing(folder: Path) -> list[str]:

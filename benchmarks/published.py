@@ -15,8 +15,9 @@ from benchmarks import common
 from cljax.engine import programs
 from cljax.engine.devices import Layout
 from cljax.engine.loop import Group
-from cljax.experiment import build_data, build_learner
+from cljax.experiment import build_data
 from cljax.experiment.config import resolve
+from cljax.model import building
 
 _CIFAR_STAGE = 1  # It has the most inner steps.
 
@@ -24,7 +25,7 @@ _CIFAR_STAGE = 1  # It has the most inner steps.
 def group_for(data_dir: str | None, **given: Any) -> Group:
     config = resolve("vcbml", "four-domains", budget="paper", given=given | {"task_free": True})
     stream = build_data.stream_of(config, build_data.datasets_of(config, data_dir), 0)
-    layout, run = Layout(), build_learner.run_of(config, stream, 0, every_stage=False)
+    layout, run = Layout(), building.run_of(config, stream, 0, every_stage=False)
     inputs = layout.share(stream.inputs())
     return Group([run], layout, inputs)
 

@@ -14,7 +14,7 @@ import numpy as np
 import cljax
 from benchmarks import common
 from cljax import data, encoders
-from cljax.data.inputs import TEXT_ENCODER
+from cljax.data.schema.inputs import TEXT_ENCODER
 from cljax.methods.closed_form.held_out import DECADES
 from cljax.methods.closed_form.random_features import FIRST_RIDGE
 

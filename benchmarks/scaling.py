@@ -153,7 +153,7 @@ def compiling(data_dir: str | None) -> Rows:
     script = """
 import jax, optax, cljax
 from benchmarks import common
-from cljax.experiment.run import cache_compilations
+from cljax.engine.compiler import cache_compilations
 cache_compilations()
 learner, data = cljax.vcbml(cljax.networks.conv4(5, width=32), optax.adam(1e-3)), common.episodes()
 state = jax.eval_shape(learner.init, common.KEY, data)

@@ -18,7 +18,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from benchmarks import common
-from cljax.data.inputs import TEXT_ENCODER
+from cljax.data.schema.inputs import TEXT_ENCODER
 
 START = ("--method", "ranpac", "--encoder", TEXT_ENCODER)
 

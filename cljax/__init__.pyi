@@ -16,6 +16,7 @@ from .checks import InputError as InputError
 from .engine.api import NonFiniteLoss as NonFiniteLoss
 from .engine.api import Result as Result
 from .engine.api import run as run
+from .experiment.reopening import load_run as load_run
 from .frozen import Frozen as Frozen
 from .frozen import freeze as freeze
 from .methods.closed_form.adapted import ranpac_adapted as ranpac_adapted
@@ -63,11 +64,10 @@ from .methods.stream.sgd import sgd as sgd
 from .methods.stream.si import si as si
 from .methods.stream.wa import wa as wa
 from .methods.wrappers import averaged as averaged
+from .model.answering import Answer as Answer
+from .model.classifier import Classifier as Classifier
+from .model.trained import Trained as Trained
 from .plugins import method as method
-from .serving.answering import Answer as Answer
-from .serving.estimator.classifier import Classifier as Classifier
-from .serving.trained import Trained as Trained
-from .serving.trained import load_run as load_run
 from .types import Batch as Batch
 from .types import Episode as Episode
 from .types import Fold as Fold

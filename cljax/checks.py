@@ -4,18 +4,35 @@ A factory annotates each setting with one of the aliases below. `checked` enforc
 call, and the command line reads the same annotations. This module does not import JAX.
 """
 
+import contextlib
 import difflib
+import enum
 import functools
 import inspect
 import math
 import numbers
+import struct
+import sys
 import typing
-from collections.abc import Callable, Iterable
+import warnings
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+_DAMAGE = (
+    OSError,
+    EOFError,
+    ValueError,
+    RuntimeError,
+    zlib.error,
+    zipfile.BadZipFile,
+    struct.error,
+)
 
 
 class InputError(ValueError):
@@ -30,27 +47,52 @@ class Stopped(RunFailed):
     """A run was asked to stop, and has saved itself."""
 
 
+class Kind(enum.Flag):
+    """What a setting is for, and so how runs and models treat it. It may be of several kinds."""
+
+    PLAIN = 0
+    READS = enum.auto()
+    """It says how a user's files are read, and is an option of `cljax.data.read`."""
+    CUTS = enum.auto()
+    """It says how one run's data are cut, so a run that goes on from it does not inherit it."""
+    FEEDS = enum.auto()
+    """It is an argument of the stream."""
+    FIXED = enum.auto()
+    """It decides what a state's numbers mean, so a model cannot go on with another value."""
+    TRAINS = enum.auto()
+    """Only a method with an optimiser has it."""
+    ENCODES = enum.auto()
+    """Only a model with an encoder has a use for it."""
+    CODE = enum.auto()
+    """It may name a user's code."""
+    TRACED = enum.auto()
+    """It is a float that the learner takes, so it may be swept, and may differ by stage."""
+    STAGED = enum.auto()
+    """It is a whole number that may differ by stage."""
+    EXACT = enum.auto()
+    """It is a float that needs more digits than a float32 has, so it is traced only if swept."""
+    ROUNDING = enum.auto()
+    """It changes how a result is computed, but only its rounding, so a resumed run may too."""
+    RUN = enum.auto()
+    """It is about a whole run and its tests, so a model that is given rows has no use for it."""
+    TUNED = enum.auto()
+    """A fair comparison lets it differ from one method to the next."""
+    SHOWN = enum.auto()
+    """A run always prints it."""
+
+
 @dataclass(frozen=True)
 class Rule:
-    """The type of a setting, the values that it may take, and how a run treats it.
+    """The type of a setting, the values that it may take, and its kind."""
 
-    Attributes:
-        exact: A float that needs more digits than a float32 has, so it is not traced unless swept.
-        staged: A whole number that may differ from stage to stage, as every float may.
-        rounding: It changes how a result is computed, but only its rounding, so a resumed run
-            may change it.
-    """
-
-    kind: type
+    type: Any
     wanted: str
     holds: Callable[[Any], bool] = field(repr=False)
-    exact: bool = False
-    staged: bool = False
-    rounding: bool = False
+    kind: Kind = Kind.PLAIN
 
     def check(self, name: str, value: Any) -> None:
-        kinds: dict[type, type] = {int: numbers.Integral, float: numbers.Real}
-        if not (isinstance(value, kinds.get(self.kind, self.kind)) and self.holds(value)):
+        types: dict[Any, Any] = {int: numbers.Integral, float: numbers.Real}
+        if not (isinstance(value, types.get(self.type, self.type)) and self.holds(value)):
             raise InputError(f"{name} must be {self.wanted}, not {value!r}")
 
 
@@ -61,6 +103,10 @@ class Setting:
     rule: Rule
     default: Any
     help: str
+
+    def is_(self, kind: Kind) -> bool:
+        """Whether it is of any of these kinds."""
+        return bool(self.rule.kind & kind)
 
 
 def one_of(*choices: str) -> Rule:
@@ -88,29 +134,59 @@ Share = Annotated[Any, Rule(float, "a number of at least 0 and below 1", lambda 
 Probability = Annotated[Any, Rule(float, "a number above 0 and below 1", lambda v: 0 < v < 1)]
 
 
-def _marked(annotation: Any, **marks: bool) -> Rule:
-    return replace(rule_of(annotation), **marks)  # type: ignore[type-var, return-value]
+def of_kind(annotation: Any, kind: Kind) -> Rule:
+    """A rule, or the one that an annotation states, with a further kind."""
+    rule = rule_of(annotation) or annotation
+    return replace(rule, kind=rule.kind | kind)
 
 
-Level = Annotated[Any, _marked(Probability, exact=True)]
+FixedWeight = Annotated[Any, of_kind(Weight, Kind.FIXED)]
+FixedPositive = Annotated[Any, of_kind(Positive, Kind.FIXED)]
+Level = Annotated[Any, of_kind(Probability, Kind.EXACT)]
 """A quantile's level, which may be too near 1 for a float32."""
-Steps = Annotated[int, _marked(Count, staged=True)]
+Steps = Annotated[int, of_kind(Count, Kind.STAGED)]
 """The length of an inner loop."""
-ChunkSize = Annotated[int, _marked(Natural, rounding=True)]
+ChunkSize = Annotated[int, of_kind(Natural, Kind.ROUNDING)]
 """The episodes computed at once. On the command line, it counts for one device."""
-AtOnce = Annotated[int, _marked(Count, rounding=True)]
+AtOnce = Annotated[int, of_kind(Count, Kind.ROUNDING)]
 """The examples computed at once."""
-Speed = Annotated[bool, _marked(bool, rounding=True)]
+Speed = Annotated[bool, of_kind(bool, Kind.ROUNDING)]
 """A switch that trades time for memory."""
-Vectorize = Annotated[str, _marked(Literal["auto", "always", "never"], rounding=True)]
+Vectorize = Annotated[str, of_kind(Literal["auto", "always", "never"], Kind.ROUNDING)]
+
+
+@contextlib.contextmanager
+def blaming(name: object, remedy: str) -> Iterator[None]:
+    """Turns the many ways in which libraries report a damaged file into one line."""
+    try:
+        yield
+    except InputError:
+        raise
+    except _DAMAGE as error:
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0][:200]
+        raise InputError(f"cannot read {name} ({cause}): {remedy}") from error
+
+
+def warn(text: str) -> None:
+    """A Python warning that points at the caller's own line, however deep in cljax it arises."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("cljax.", "contextlib")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(text, stacklevel=level)
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    """Some names for a message, on one line."""
+    shown = ", ".join(" ".join(name.split())[:60] for name in names[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def require(kind: str, name: str, known: Iterable[str]) -> None:
     known = list(known)
     if name not in known:
         close = difflib.get_close_matches(name, known, 1, 0.75)
-        listed = f"there are {', '.join(known)}" if len(known) <= 20 else "see --help"
-        hint = f"did you mean {close[0]}?" if close else listed
+        every = f"there are {', '.join(known)}" if len(known) <= 20 else "see --help"
+        hint = f"did you mean {close[0]}?" if close else every
         raise InputError(f"{name!r} is not a {kind}: {hint}")
 
 
@@ -124,7 +200,7 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
         for name, value in kwargs.items():
             rule = rule_of(parameters[name].annotation) if name in parameters else None
             is_array = hasattr(value, "shape") and not isinstance(value, numbers.Number)
-            if rule and not (rule.kind is float and is_array):
+            if rule and not (rule.type is float and is_array):
                 rule.check(name, value)
         return function(*args, **kwargs)
 
@@ -132,7 +208,7 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
         """`help` shows a range as its plain type."""
         rule, is_range = rule_of(parameter.annotation), typing.get_origin(parameter.annotation)
         return (
-            parameter.replace(annotation=rule.kind) if rule and is_range is Annotated else parameter
+            parameter.replace(annotation=rule.type) if rule and is_range is Annotated else parameter
         )
 
     shown = signature.replace(parameters=list(map(plain, parameters.values())))

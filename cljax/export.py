@@ -2,7 +2,7 @@
 
 import sys
 
-from cljax.serving.commands import export as main
+from cljax.model.commands import export as main
 
 __all__ = ["main"]
 

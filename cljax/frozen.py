@@ -65,6 +65,12 @@ def origins(tree: Tree) -> list[Origin]:
     return list(dict.fromkeys(node.origin for node in nodes))
 
 
+def weights_by_hash(tree: Tree) -> dict[str, Tree]:
+    """The frozen weights in a tree, as `restored` takes them."""
+    nodes = filter(is_frozen, jax.tree.leaves(tree, is_leaf=is_frozen))
+    return {node.origin.sha256: node.weights for node in nodes}
+
+
 def stripped(tree: Tree) -> Tree:
     """The tree without the arrays of its frozen weights."""
     return _with_weights(tree, lambda origin: None)

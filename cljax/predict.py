@@ -2,7 +2,7 @@
 
 import sys
 
-from cljax.serving.commands import predict as main
+from cljax.model.commands import predict as main
 
 __all__ = ["main"]
 

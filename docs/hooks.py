@@ -42,10 +42,11 @@ def _reference() -> dict[str, str]:
 
 
 def on_files(files, config):
-    home = (ROOT / "README.md").read_text("utf-8").replace("](docs/", "](")
+    beside = {"index.md": ROOT / "README.md", "CHANGELOG.md": ROOT / "CHANGELOG.md"}
+    top = {n: path.read_text("utf-8").replace("](docs/", "](") for n, path in beside.items()}
     pages = {f"reference/{name}.md": text for name, text in _reference().items()}
     config.nav.append({"Reference": list(pages)})
-    for name, text in {"index.md": home, **pages}.items():
+    for name, text in (top | pages).items():
         files.append(File.generated(config, name, content=text))
     for path in (ROOT / "LICENSE", ROOT / "CITATION.cff", *ROOT.glob("notebooks/*.ipynb")):
         name = path.relative_to(ROOT).as_posix()

@@ -15,7 +15,7 @@ import scipy.special
 
 import cljax
 from cljax.experiment import cli
-from cljax.experiment.store.checkpoints import Checkpoints
+from cljax.io.checkpoints import Checkpoints
 from cljax.methods.registry import METHODS
 
 KEY = jax.random.key(0)

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 from tests.helpers import ROOT, results
-from tests.serving.weeks import read
+from tests.model.weeks import read
 
 WEEKS = {"week1": ("dog", "house"), "week2": ("giraffe", "dog"), "week3": ("horse", "guitar")}
 

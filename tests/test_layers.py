@@ -2,6 +2,7 @@
 
 import ast
 import difflib
+import graphlib
 import itertools
 import re
 
@@ -21,6 +22,23 @@ def test_no_module_imports_from_a_higher_layer():
                 for name in node.names:
                     part = f"{node.module}.{name.name}".split(".")[1]
                     assert depths[part] >= depths[own], f"{path} imports {part}"
+
+
+def imports_of(path):
+    """Every file of cljax that one imports, also inside a function or for type checking."""
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "cljax":
+            module = ROOT / node.module.replace(".", "/")
+            for name in node.names:
+                places = (module / name.name / "__init__.py", module / f"{name.name}.py")
+                places += (module.with_suffix(".py"), module / "__init__.py")
+                yield next(place for place in places if place.exists())
+
+
+def test_no_file_imports_itself_through_others():
+    graph = {path: set(imports_of(path)) for path in (ROOT / "cljax").rglob("*.py")}
+    assert ROOT / "cljax/data/schema/units.py" in graph[ROOT / "cljax/model/trained.py"]
+    graphlib.TopologicalSorter(graph).prepare()
 
 
 def test_no_two_modules_have_one_name_or_names_that_differ_by_a_letter():

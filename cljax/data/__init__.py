@@ -6,8 +6,7 @@ from cljax.data.episodes import episode_stream
 from cljax.data.hosting import on_host
 from cljax.data.intake import load, read, survey
 from cljax.data.scenarios import permuted, rotated, split, whole
-from cljax.data.schema import Schema
-from cljax.data.sources import aligned
+from cljax.data.schema.schema import Schema
 from cljax.data.streams import Stream
 
 __all__ = [
@@ -15,7 +14,6 @@ __all__ = [
     "Domain",
     "Schema",
     "Stream",
-    "aligned",
     "batch_stream",
     "dataset",
     "episode_stream",

@@ -14,6 +14,13 @@ from cljax.data import limits
 _CHANNELS = (1, 3, 4)
 
 
+def as_array(name: str, values: Any) -> np.ndarray:
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"the examples of {name} differ in shape: resize them") from error
+
+
 def inputs_from(name: str, x: np.ndarray, images: bool = True) -> np.ndarray:
     """Finite uint8 or float32 inputs [N, ...]. Images become [N, H, W, C], as bytes if they are."""
     x = laid_out(name, x, images)
@@ -67,16 +74,19 @@ def to_bytes(name: str, x: np.ndarray, usual: int = 0) -> np.ndarray:
     return scaled_to_bytes(name, x, 1)
 
 
-def to_floats(name: str, x: np.ndarray, origins: Sequence[float] = ()) -> np.ndarray:
-    """Finite float32 values, less any `origins` along the last axis."""
+def to_floats(
+    name: str, x: np.ndarray, origins: Sequence[float] = (), *, gaps: bool = False
+) -> np.ndarray:
+    """Finite float32 values, less any `origins` along the last axis. With `gaps`, or NaN."""
     if x.dtype != np.float32 or len(origins):
         with np.errstate(over="ignore"):
             x = mapped(
                 name, x, lambda p: (p - np.array(origins) if len(origins) else p).astype("f4")
             )
     for rows in limits.blocks(x):
-        bad = ~np.isfinite(x[rows]).all(tuple(range(1, x.ndim)))
-        refuse_rows(name, bad, "is not finite as a float32", rows.start)
+        bad = np.isinf(x[rows]) if gaps else ~np.isfinite(x[rows])
+        fault = "is not finite as a float32"
+        refuse_rows(name, bad.any(tuple(range(1, x.ndim))), fault, rows.start)
     return x
 
 
@@ -101,6 +111,8 @@ def origins(parts: Sequence[np.ndarray]) -> np.ndarray:
     axes = tuple(range(parts[0].ndim - 1))
     low = np.min([x.min(axes) for x in parts], axis=0).astype(float)
     high = np.max([x.max(axes) for x in parts], axis=0).astype(float)
+    if sum(map(len, parts)) == 1:  # Later rows may lie close to a first one that is large.
+        return np.where(np.isfinite(low) & (abs(low) >= 2**24), low, 0)
     with np.errstate(invalid="ignore", over="ignore"):
         size, span = np.minimum(abs(low), abs(high)), high - low
         coarse = (span > 0) & (size > 16 * span) & ((size >= 2**24) | (size > 2**15 * span))

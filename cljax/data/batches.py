@@ -116,11 +116,12 @@ def batch_stream(
     classes = len(numbering.datasets[0].class_names)
     if len({data.class_names for data in numbering.datasets}) > 1 and numbering.targets is None:
         raise InputError(
-            "the data sets number their classes differently: pass them through `aligned`"
+            "the data sets number their classes differently: read them together with `read`"
         )
 
     def tested(domain: Domain) -> str:
-        return test_split if domain.dataset.split.any() else "train"
+        lacks_split = domain.is_untested if test_split == "test" else not domain.dataset.split.any()
+        return "train" if lacks_split else test_split
 
     def test(domain: Domain, size: int) -> Feed:
         # Domains of like size share a batch size, and so a compiled program.

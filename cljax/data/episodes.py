@@ -105,7 +105,7 @@ def episode_stream(
         feed(sources, "train", episodes, queries, [0, seed, stage])
         for stage, sources in enumerate(members)
     )
-    seeds = [zlib.crc32((d.numbered_name or d.name).encode()) for d in numbering.domains]
+    seeds = [zlib.crc32(d.name.encode()) for d in numbering.domains]
     tests = tuple(
         feed([domain], test_split, test_episodes, test_queries, [1, own])
         for domain, own in zip(numbering.domains, seeds, strict=True)

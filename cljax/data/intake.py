@@ -1,4 +1,4 @@
-"""`read`, which decides one schema from all of a run's sources, and reads them by it."""
+"""`read`, which opens all of a run's sources, and makes data sets of them by one schema."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -8,15 +8,18 @@ from typing import Any, Literal
 
 import numpy as np
 
-from cljax.checks import Count, InputError, Natural
-from cljax.data import arrays, datasets, inputs, splits
+from cljax.checks import Count, InputError, Natural, listed
+from cljax.data import arrays, datasets, labelling
 from cljax.data.catalogue import named, tfds
 from cljax.data.catalogue.named import Folder
-from cljax.data.datasets import Dataset, SplitBy
-from cljax.data.readers import files, images, objects, paths
-from cljax.data.readers.contents import Contents, Options, listed
-from cljax.data.schema import Encode, Schema
-from cljax.data.sources import unshifted
+from cljax.data.datasets import Dataset
+from cljax.data.labelling import Labelling
+from cljax.data.readers import files, objects, paths
+from cljax.data.readers.contents import Contents, Options
+from cljax.data.schema import inputs
+from cljax.data.schema.form import Encode
+from cljax.data.schema.schema import Schema
+from cljax.data.splits import SplitBy
 
 
 def read(
@@ -46,16 +49,18 @@ def read(
         data_dir: Where named sets are kept, and downloaded to. By default it is `CLJAX_DATA`, or
             else the user's cache.
         schema: That of earlier data, to read these in the same way and with the same options.
-            The schema that comes back has any new classes after the old ones.
+            The schema that comes back has any new classes and features after the old ones.
         encode: Turns texts or images into inputs. It is given paths, and decodes them itself.
         examples: If not 0, keep so many of each split: at random, or the first if `ordered`.
         announce: Is called with the schema before anything is encoded, to print it.
-        resuming: What an earlier call decided of these same sources. Its label and its columns'
-            kinds are kept, and not guessed again. If it has none, the likeliest guess is taken.
+        resuming: What an earlier call decided of these same sources. Its label, columns and
+            units are kept, and not decided again. If it has none, the likeliest guess is taken.
 
     Keyword Args:
         split_by, split_seed, ways, regression: As `dataset` has them.
         test_share: The share of each class that a split by example holds out. 0 makes no split.
+        smallest_tested: A class with fewer examples gives up none to such a split.
+        standardize: Whether the schema's units scale floats. The data sets keep their own values.
         ordered: The rows are a stream in time. No split is made, and gaps are filled from the past.
         inputs: Whether arrays are "images", "sequences" that keep their shape, or integer "ids".
         image_size: The side to scale and crop images to; 0 decides from the images.
@@ -68,28 +73,35 @@ def read(
         header, decimal, date_order: "yes" or "no"; "point" or "comma"; "day" or "month" first.
         encoding: Of text tables, as Python names it.
     """
-    fresh = schema is None
-    schema, order, found, sets = _surveyed(sources, data_dir, schema, encode, options, resuming)
+    is_first = schema is None
+    schema, order, domains, labellings = _surveyed(
+        sources, data_dir, schema or Schema(), encode, options, resuming
+    )
     if announce:
         announce(schema)
-    inputs.check_encoder(schema, encode, found[0].where)
-    for index, source in enumerate(found):
-        if examples:
-            rows = datasets.some_rows(sets[index], examples, None if schema.options.ordered else 0)
-            sets[index], source = datasets.part_of(sets[index], rows), source.inputs_of(rows)
-        if encode is not None:
-            x = inputs.encoded(source, schema, encode)
-            sets[index] = replace(sets[index], x=x, fingerprint=inputs.fingerprint(source, schema))
-            if fresh:
-                record = getattr(encode, "record", None)
-                schema = replace(schema, shape=x.shape[1:], dtype=x.dtype.name, encoder=record)
-    sets = [replace(data, schema=schema) for data in sets]
-    return schema, [sets[index] for index in order]
+    if examples:
+        seed = None if schema.options.ordered else 0
+        kept = [datasets.some_rows(labels, examples, seed) for labels in labellings]
+        domains = [each.inputs_of(rows) for each, rows in zip(domains, kept, strict=True)]
+        labellings = list(map(labelling.part_of, labellings, kept))
+    schema, parts = schema.with_examples(domains, labellings, encode)
+    if resuming and len(resuming.units) + len(resuming.target_units):
+        schema = replace(schema, units=resuming.units, target_units=resuming.target_units)
+    if is_first and schema.options.ordered and schema.table_width:
+        parts = _filled_from_the_past(parts)
+    found = []
+    for domain, labels, x in zip(domains, labellings, parts, strict=True):
+        if x.dtype == np.float32 and not domain.frames:
+            arrays.to_floats(domain.where, x)  # A file of arrays has no way to say "a gap".
+        x = schema.filled(x) if domain.frames else x
+        fingerprint = inputs.fingerprint(domain, schema) if encode else ""
+        found.append(Dataset(**vars(labels), x=x, schema=schema, fingerprint=fingerprint))
+    return schema, [found[index] for index in order]
 
 
 def survey(sources: Any, data_dir: Folder = None, **options: Any) -> Schema:
     """The schema that `read` would decide with no encoder, even of text, which needs one."""
-    return _surveyed(sources, data_dir, None, None, options)[0]
+    return _surveyed(sources, data_dir, Schema(), None, options)[0]
 
 
 def load(
@@ -129,59 +141,45 @@ def load(
 def _surveyed(
     sources: Any,
     data_dir: Folder,
-    schema: Schema | None,
+    schema: Schema,
     encode: Encode | None,
-    given: dict[str, Any],
+    options: dict[str, Any],
     resuming: Schema | None = None,
-) -> tuple[Schema, list[int], list[Contents], list[Dataset]]:
-    """The schema, the stages as indices, and each distinct domain as read and as a data set."""
-    fresh, stored = schema is None, schema or Schema()
-    if resuming:
-        kept = ("label", "columns", "header")
-        stored = replace(stored, **{name: getattr(resuming, name) for name in kept})
-    schema = replace(stored, options=stored.options.changed(**given))
+) -> tuple[Schema, list[int], list[Contents], list[Labelling]]:
+    """The schema, the stages as indices, and each distinct domain with its labels."""
     sources = _as_list(sources)
-    if not fresh:
-        sources = [unshifted(s, schema) if isinstance(s, Dataset) else s for s in sources]
-    named.check_available([s for s in sources if named.is_name(s)], data_dir)
-    places, opened = [_place(source) for source in sources], {}
-    known = [*schema.options.names, *schema.header, *(column.name for column in schema.columns)]
-    for source, place in zip(sources, places, strict=True):
-        if place not in opened:
+    named.check_available([source for source in sources if named.is_name(source)], data_dir)
+    schema = replace(schema, options=schema.options.changed(**options))
+    known = [*schema.known_columns, *(resuming.known_columns if resuming else ())]
+    opened: dict[object, list[Contents]] = {}
+    for source in sources:
+        if (place := _place(source)) not in opened:
             opened[place] = _opened(source, data_dir, schema.options, known, encode is not None)
-            known += [
-                n for each in opened[place] for f in each.frames if f.headed for n in f.columns
-            ]
-    flat = [each for domains in opened.values() for each in domains]
-    schema = _with_declared(schema, flat, fresh)
-    frames = [frame for each in flat for frame in each.frames]
-    if frames:
-        from cljax.data import tabular  # Arrow is slow to import.
+            tables = [table for each in opened[place] for table in each.frames]
+            known += [name for table in tables if table.headed for name in table.columns]
+    distinct = [each for found in opened.values() for each in found]
+    is_first = not schema.shape
+    schema, by_source, labellings = schema.with_sources(distinct, encode, resuming)
+    if is_first and named.is_name(sources[0]) and sources[0] in named.FEW_SHOT:
+        schema = replace(schema, stretched=not schema.modality)
+    domains = [domain for each in by_source for domain in each]
+    order = [
+        domains.index(domain)
+        for source in sources
+        for each in opened[_place(source)]
+        for domain in by_source[distinct.index(each)]
+    ]
+    return schema, order, domains, labellings
 
-        schema, cut = tabular.with_labels(flat, schema, fresh, ask=not resuming)
-        pieces = dict(zip(flat, cut, strict=True))
-        opened = {p: [d for each in domains for d in pieces[each]] for p, domains in opened.items()}
-    elif schema.options.time_column or (fresh and schema.options.domain_column):
-        raise InputError(f"{flat[0].where} is not a table, so it has no column of time or domain")
-    found = [each for domains in opened.values() for each in domains]
-    schema, sets = _with_classes(found, schema)
-    if frames:
-        tables = [index for index, each in enumerate(found) if each.frames]
-        trains = [sets[index].split == splits.TRAIN for index in tables]
-        decide = fresh or not stored.columns
-        schema = tabular.with_features([found[index] for index in tables], trains, schema, decide)
-    if fresh:
-        first = sources[0] if named.is_name(sources[0]) else ""
-        schema = replace(schema, modality=_modality(schema, found[0], encode))
-    schema, xs = _with_inputs(found, schema, fresh)
-    if fresh:
-        schema = replace(schema, stretched=first in named.FEW_SHOT and not schema.modality)
-    sets = [replace(d, x=x, columns=schema.feature_names) for d, x in zip(sets, xs, strict=True)]
-    notes = [note for each in found for note in each.notes] + [n for f in frames for n in f.notes]
-    notes = [*(resuming.notes if resuming else ()), *notes]  # Decisions are not made again.
-    sizes = tuple((d.name, *np.bincount(d.split, minlength=3).tolist()) for d in sets)
-    schema = replace(schema, notes=tuple(dict.fromkeys(notes)), sizes=sizes)  # type: ignore[arg-type]
-    return schema, [found.index(each) for place in places for each in opened[place]], found, sets
+
+def _filled_from_the_past(parts: list[np.ndarray]) -> list[np.ndarray]:
+    """The inputs of a stream's stages, with each gap filled by the mean of the values before it."""
+    x = np.concatenate(parts)
+    for feature in np.flatnonzero(np.isnan(x).any(0)):
+        gaps = np.isnan(x[:, feature])
+        means = np.nancumsum(x[:, feature], dtype=float) / np.maximum(np.cumsum(~gaps), 1)
+        x[gaps, feature] = means[gaps]
+    return np.split(x, np.cumsum(list(map(len, parts)))[:-1])
 
 
 def _as_list(sources: Any) -> list[Any]:
@@ -216,13 +214,13 @@ def _opened(
     source: Any, data_dir: Folder, options: Options, known: Sequence[str], as_stored: bool
 ) -> list[Contents]:
     if isinstance(source, Dataset):
-        return [objects.of_dataset(source)]
+        return [inputs.of_dataset(source, source.name)]
     if not isinstance(source, str | os.PathLike):
-        return [objects.of_object(source, "data", options)]
+        return paths.opened(source, options, known)
     text = os.fspath(source)
     if named.is_name(source):
         if text not in named.AS_FILES:
-            return [objects.of_dataset(named.load(text, data_dir, as_stored))]
+            return [inputs.of_dataset(named.load(text, data_dir, as_stored), text)]
         found = paths.contents_of(named.path_of(text, data_dir), options, known)
         return found if len(found) > 1 else [replace(found[0], name=text)]
     if text.startswith("tfds:"):
@@ -231,104 +229,3 @@ def _opened(
     if not text or not os.path.exists(Path(text).expanduser()):
         raise InputError(f"{text} does not exist, and is not one of {', '.join(named.NAMES)}")
     return paths.contents_of(Path(text).expanduser(), options, known)
-
-
-def _with_declared(schema: Schema, sources: Sequence[Contents], fresh: bool) -> Schema:
-    """A schema that follows sources which say themselves that they hold ids or quantities."""
-    options = schema.options
-    for source in sources:
-        if source.quantities and not options.regression and not fresh:
-            raise InputError(f"only one of the run and {source.where} is a regression")
-        options = replace(options, regression=options.regression or source.quantities)
-        if source.ids and fresh and options.inputs == "auto":
-            options = replace(options, inputs="ids")
-    return replace(schema, options=options)
-
-
-def _with_classes(sources: Sequence[Contents], schema: Schema) -> tuple[Schema, list[Dataset]]:
-    """Data sets with their splits and one numbering of classes, but with no inputs yet."""
-    options = schema.options
-    sets: list[Dataset] = []
-    for source in sources:
-        shape = np.shape(source.x) if source.x is not None else (len(source.pictures or source.y),)
-        data = datasets.labelled(
-            source.where,
-            shape,
-            source.y,
-            source.split,
-            class_names=source.class_names,
-            groups=source.groups,
-            regression=options.regression,
-            split_by=options.split_by,
-            split_seed=options.split_seed,
-            ways=options.ways,
-            test_share=0 if options.ordered else options.test_share,
-        )
-        if data.split_made and source.split is not None and len(np.unique(source.split)) > 1:
-            source.notes.append(f"the split that {source.where} came with does not suit")
-        if data.split_made:
-            source.notes.append(f"a split is made {data.split_made}")
-        taken = any(source.name == other.name for other in sets)
-        sets.append(
-            replace(data, name=f"{source.name} ({len(sets) + 1})" if taken else source.name)
-        )
-    if not options.regression and options.split_by != "class":  # Episodes match no names.
-        spellings: dict[str, Sequence[str]] = {"the earlier data": schema.class_names}
-        for source, data in zip(sources, sets, strict=True):
-            spellings |= datasets.classes_by_split(source.where, data)
-        arrays.refuse_alike(spellings)
-    names = arrays.in_order(name for data in sets for name in data.class_names)
-    if all(data.class_names == sets[0].class_names for data in sets):
-        names = sets[0].class_names
-    if schema.class_names:
-        names = tuple(dict.fromkeys((*schema.class_names, *names)))
-    arrays.check_classes(sources[-1].where, len(names))
-    sets = [datasets.renumbered(data, names) for data in sets]
-    if options.regression:
-        return schema, sets
-    counts = np.sum([np.bincount(data.y, minlength=len(names)) for data in sets], axis=0)
-    return replace(schema, class_names=names, counts=tuple(counts.tolist())), sets
-
-
-def _modality(schema: Schema, first: Contents, encode: Encode | None) -> str:
-    """The kind of encoder that the data need, or take if it is given."""
-    kinds = {column.kind: column.name for column in schema.columns}
-    if "text" in kinds and "image" in kinds:
-        raise InputError(
-            f"{first.where} has text in column {kinds['text']!r} and images in {kinds['image']!r}, "
-            "and a run has one encoder: name one of them in --ignore-columns"
-        )
-    if "text" in kinds:
-        return "text"
-    if "image" in kinds:
-        return "image" if encode or len(schema.columns) > 1 else ""
-    return "image" if encode and encode.modality == "image" and not schema.columns else ""
-
-
-def _with_inputs(
-    sources: Sequence[Contents], schema: Schema, fresh: bool
-) -> tuple[Schema, list[np.ndarray]]:
-    """Each source's inputs, or arrays of no width where an encoder is to make them."""
-    pictures: list[images.Picture] = []
-    for source in sources:
-        for column in schema.columns if source.frames else ():
-            if column.kind == "image":
-                from cljax.data.readers.columns import pictures as pictures_in
-
-                source.pictures = [p for f in source.frames for p in pictures_in(f, column.name)]
-        pictures += source.pictures
-    if fresh and (white := images.white_level(pictures)) != images.FULL_WHITE:
-        schema = replace(schema, white=white)
-        sources[0].notes.append(
-            f"the 16-bit images fill {white.bit_length()} bits, so {white} is white"
-        )
-    if schema.modality:
-        return schema, [np.empty((len(source.y), 0), np.float32) for source in sources]
-    if fresh:
-        return inputs.agreed(sources, schema)
-    return schema, [
-        inputs.of_pictures(source.where, source.pictures, schema)
-        if source.pictures or source.x is None
-        else inputs.of_array(source.where, source.x, schema, shifted=bool(source.frames))
-        for source in sources
-    ]

@@ -57,16 +57,15 @@ def _of_classes(source: Dataset | Domain, group: tuple[int, ...]) -> Domain:
     base = whole(source)
     names = [base.dataset.class_names[label] for label in group]
     adjoining = base.classes.index(group[-1]) - base.classes.index(group[0]) == len(group) - 1
-    numbered = f"classes {group[0]}-{group[-1]}" if adjoining else ""
     if adjoining and names == list(map(str, group)):
-        own = numbered
+        own = f"classes {group[0]}-{group[-1]}"
     elif len(names) <= 2:
-        own = f"class{'es' * (len(names) - 1)} {' and '.join(names)}"
+        own = f"classes {names[0]} and {names[1]}" if len(names) == 2 else f"class {names[0]}"
     elif adjoining:
         own = f"classes {names[0]} to {names[-1]}"
     else:
         own = f"classes {names[0]}, {names[1]} and {len(names) - 2} more"
-    return replace(_renamed(source, own, numbered or own), classes=group)
+    return replace(_renamed(source, own), classes=group)
 
 
 def rotated(source: Dataset | Domain, *, angles: Sequence[float]) -> list[Domain]:
@@ -89,17 +88,13 @@ def permuted(source: Dataset | Domain, *, count: Count, seed: Natural = 0) -> li
     ]
 
 
-def _renamed(source: Dataset | Domain, own: str, numbered: str) -> Domain:
-    if isinstance(source, Domain):
-        own, numbered = (
-            f"{source.name}, {own}",
-            f"{source.numbered_name or source.name}, {numbered}",
-        )
-    return replace(whole(source), name=own, numbered_name="" if numbered == own else numbered)
+def _renamed(source: Dataset | Domain, own: str) -> Domain:
+    name = f"{source.name}, {own}" if isinstance(source, Domain) else own
+    return replace(whole(source), name=name)
 
 
 def _rearranged(source: Dataset | Domain, name: str, pixels: np.ndarray) -> Domain:
-    base = _renamed(source, name, name)
+    base = _renamed(source, name)
     if base.pixels is not None:
         pixels = np.where(pixels < 0, -1, base.pixels[pixels])
     return replace(base, pixels=pixels.astype(np.int32))

@@ -1,10 +1,13 @@
 """Seeded splits, for data that has none or has the wrong kind."""
 
 import re
+from typing import Literal
 
 import numpy as np
 
 from cljax.checks import InputError
+
+SplitBy = Literal["example", "class"] | None
 
 SPLITS = ("train", "val", "test")
 TRAIN, VAL, TEST = range(3)
@@ -33,16 +36,19 @@ def rows_by_class(y: np.ndarray) -> list[np.ndarray]:
     return np.split(np.argsort(y, kind="stable"), np.cumsum(np.bincount(y))[:-1])
 
 
-def by_example(name: str, y: np.ndarray, seed: int, share: float = 0.2) -> np.ndarray:
-    """A share of each class is for testing, and at least one example of two."""
+def by_example(name: str, y: np.ndarray, seed: int, share: float, smallest: int) -> np.ndarray:
+    """A share of each class is for testing, and at least one example.
+
+    Args:
+        smallest: A class with fewer examples gives up none.
+    """
     rng, split = np.random.default_rng(seed), np.zeros(len(y), np.int8)
     for rows in rows_by_class(y):
-        split[
-            rng.permutation(rows)[
-                : max(min(round(len(rows) * share), len(rows) - 1), len(rows) > 1)
-            ]
-        ] = TEST
-    if not split.any():
+        shuffled = rng.permutation(rows)
+        if len(rows) >= max(smallest, 2):
+            count = min(max(round(len(rows) * share), 1), len(rows) - 1)
+            split[shuffled[:count]] = TEST
+    if np.bincount(y).max() < 2:
         raise InputError(
             f"no two examples of {name} share a label, so none can be kept for testing: "
             "check the labels, ask for regression, or give --test-share 0"

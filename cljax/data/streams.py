@@ -68,21 +68,19 @@ class Numbering:
             found = ", ".join(f"{name} has {kind}" for kind, name in kinds.items())
             raise InputError(
                 f"a stream needs domains with one kind of input ({found or 'got none'}): "
-                "pass the data sets through `aligned`"
+                "read the data sets together with `read`"
             )
         return cls(tuple(named.values()))
 
     def less(self, domains: Sequence[Domain], held_out: str | Sequence[str]) -> list[Domain]:
         """The domains to train on. Those that are held out need only have test examples."""
-        names = {d.numbered_name: d.name for d in self.domains} | {
-            d.name: d.name for d in self.domains
-        }
+        names = [domain.name for domain in self.domains]
         held_out = [held_out] if isinstance(held_out, str) else held_out
         for name in held_out:
-            if not name or name not in names:
+            if name not in names:
                 listed = ", ".join(repr(domain.name) for domain in self.domains)
                 raise InputError(f"cannot hold out {name!r}: the domains are {listed}")
-        used = [domain for domain in domains if domain.name not in map(names.get, held_out)]
+        used = [domain for domain in domains if domain.name not in held_out]
         if not used:
             raise InputError("every domain is held out, so there is nothing to train on")
         return used

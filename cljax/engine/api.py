@@ -100,13 +100,20 @@ def run(
         hooks=not task_free,
         test_every=test_every,
     )
+    return finish(only, state, callback)
+
+
+def finish(
+    only: Run, state: State | None = None, callback: Callable[[Row], None] | None = None
+) -> Result:
+    """Takes one run to its end. `run` describes the arguments."""
 
     def observe(_: int, rows: list[Row]) -> None:
         for row in rows:
             callback(row)  # type: ignore[misc]
 
     layout, states = _layout(), None if state is None else [state]
-    inputs, observer = layout.share(stream.inputs()), observe if callback else None
+    inputs, observer = layout.share(only.stream.inputs()), observe if callback else None
     group = Group([only], layout, inputs, observer=observer, states=states)
     group.prepare()
     record, watch = group.records[0], Watch(group)
@@ -121,7 +128,7 @@ def run(
         stages=record.stages,
         online=record.online,
         checks=record.checks,
-        domains=stream.domains,
+        domains=only.stream.domains,
     )
 
 

@@ -1,5 +1,6 @@
 """From a function to a compiled program: traced by the caller, and compiled by other threads."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from typing import Any
 import jax
 import jax.export
 
+from cljax.data.limits import cache_folder
 from cljax.engine.program_cache import ProgramCache
 from cljax.types import Tree
 
@@ -22,6 +24,21 @@ def keep_traces_in(cache: ProgramCache | None) -> None:
     """From now on, programs that can be named are read from `cache`, or stored in it."""
     global _cache
     _cache = cache
+
+
+def cache_compilations() -> None:
+    """Keeps compiled programs between commands, unless the user has set up JAX's cache.
+
+    Several hosts use none by default. Only the first would write it, and if they do not share a
+    home, it would then skip autotuning that the others wait for.
+    """
+    unset = jax.config.jax_compilation_cache_dir is None  # type: ignore[attr-defined]
+    if unset and jax.process_count() == 1:
+        home = cache_folder() / "jax"
+        with contextlib.suppress(OSError):
+            home.mkdir(parents=True, exist_ok=True)
+            jax.config.update("jax_compilation_cache_dir", str(home))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.01)
 
 
 @dataclass(kw_only=True)

@@ -1,7 +1,6 @@
 """Turns a resolved `Config` into data sets and streams."""
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from typing import Any
@@ -9,31 +8,19 @@ from typing import Any
 import numpy as np
 
 from cljax import data
-from cljax.checks import InputError, require
+from cljax.checks import InputError
 from cljax.data import Dataset, Domain, Schema, Stream
 from cljax.data.catalogue import named
 from cljax.data.datasets import part_of, subsampled
-from cljax.data.schema import Encode
-from cljax.data.splits import TRAIN, VAL
-from cljax.experiment.build_encoder import encode_of
-from cljax.experiment.config import Config, dataset_names
-from cljax.methods.registry import method_named
-
-_BATCH_SETTINGS = (
-    "batch_size", "order", "pieces", "overlap", "epochs", "task_incremental",
-    "last_batch", "later_shots", "blur",
-)  # fmt: skip
-_EPISODE_SETTINGS = (
-    "episodes", "meta_batch", "ways", "shots", "queries", "test_episodes", "test_queries",
-    "switch_every",
-)  # fmt: skip
-_READING = (
-    "split_seed", "regression", "inputs", "class_depth", "domain_folders", "label_column",
-    "text_column", "time_column", "domain_column", "category_columns", "ignore_columns", "header",
-    "decimal", "date_order", "encoding",
-)  # fmt: skip
-_VIEWS = ("angles", "rotations", "permutations")
-_LEAST_STEPS = 300
+from cljax.data.schema.form import Encode
+from cljax.data.splits import VAL
+from cljax.experiment.config import Config
+from cljax.io import migrations
+from cljax.model import staging
+from cljax.model.encoding import encode_of
+from cljax.model.kept_tests import KeptTests
+from cljax.model.resolution import dataset_names
+from cljax.model.staging import VIEWS, scenario_of, schema_of
 
 
 def datasets_of(
@@ -46,12 +33,13 @@ def datasets_of(
     """The data sets, in the order of their stages. `data.read` describes the keywords."""
     sources = config.sources or dataset_names(config.preset, config.settings)
     named.check_available([source for source in sources if named.is_name(source)], data_dir)
-    encode = encode_of(config, resuming.encoder if resuming else None)
+    record = resuming.encoder if resuming else None
+    encode = encode_of(config, record, cache=config.general("keep_tests"))
     examples = config.settings.get("examples", 0)
     if not (config.sources or encode or config.ordered or sources[0] in named.AS_FILES):
         return [_dataset(name, data_dir, examples) for name in sources]
     # Pixels must be turned or shuffled before an encoder sees them.
-    later = encode if _scenario(config) in _VIEWS else None
+    later = encode if scenario_of(config) in VIEWS else None
     read: Callable[..., tuple[Schema, list[Dataset]]] = functools.partial(
         data.read,
         data_dir=data_dir,
@@ -68,33 +56,26 @@ def datasets_of(
         datasets = [each for name in sources for each in found[name]]
     if datasets[0].targets is None and len(datasets[0].class_names) < 2:
         raise InputError(f"every example of {datasets[0].name} has one label: check the labels")
-    if _scenario(config) != "whole" and len(datasets) > 1:
+    if scenario_of(config) != "whole" and len(datasets) > 1:
         raise InputError(f"--scenario cuts one source into stages, and {sources[0]} has domains")
-    return _encoded(_cut(config, datasets, config.seeds[0]), later) if later else datasets
+    if later:
+        datasets = _encoded(staging.cut(config, datasets, config.seeds[0], config.seeds[0]), later)
+    return _in_first_units(config, datasets) if config.begun else datasets
 
 
 def reading_of(config: Config) -> dict[str, Any]:
     """The options with which `data.read` reads this experiment's sources."""
-    found: dict[str, Any] = {"ordered": config.ordered}
     if not config.sources:
-        return found
-    found |= {name: config.general(name) for name in _READING}
-    for name in ("category_columns", "ignore_columns"):
-        found[name] = [word for word in found[name].split(",") if word]
-    found["image_size"] = 0 if config.general("encoder") else config.general("image_size")
-    if config.family == "stream":
-        return found | {"split_by": "example", "test_share": config.general("test_share")}
-    return found | {"split_by": "class", "ways": config.settings["ways"]}
+        return {"ordered": config.ordered, "standardize": config.ordered}
+    return config.reading() | ({"smallest_tested": 2} if config.begun else {})
 
 
-def schema_of(dataset: Dataset) -> Schema:
-    """The one that a data set was read by, or else that of its arrays."""
-    if dataset.schema:
-        return dataset.schema
-    found = Schema(shape=dataset.x.shape[1:], dtype=dataset.x.dtype.name)
-    if dataset.targets is None:
-        return replace(found, class_names=dataset.class_names)
-    return replace(found, options=found.options.changed(regression=True))
+def _in_first_units(config: Config, datasets: Sequence[Dataset]) -> list[Dataset]:
+    """The data sets of a run that an earlier release began, in the units that it gave them."""
+    problem = migrations.first_problem(datasets[0], descends=config.needs.optimizer)
+    schema = Schema.from_json(migrations.with_scalings(schema_of(datasets[0]).to_json(), problem))
+    done = {each: replace(each, schema=schema) for each in datasets}
+    return [done[each] for each in datasets]
 
 
 def _encoded(domains: Sequence[Domain], encode: Encode) -> list[Dataset]:
@@ -112,35 +93,8 @@ def _encoded(domains: Sequence[Domain], encode: Encode) -> list[Dataset]:
 
 @functools.lru_cache(maxsize=8)
 def _dataset(name: str, data_dir: str | None, examples: int) -> Dataset:
-    loaded = data.load(name, data_dir)
+    loaded = data.load(name, data_dir, standardize=False)
     return subsampled(loaded, examples=examples) if examples else loaded
-
-
-def fitted(config: Config, datasets: Sequence[Dataset]) -> Config:
-    """Chooses, from the data, the settings that were left to them."""
-    # A run that goes on from another keeps its memory's size, which is a part of its state.
-    each = method_named(config.method).sized_by_class and config.settings.get("memory_per_class")
-    if each and not config.parent:
-        if datasets[0].targets is not None:
-            raise InputError("a regression has no classes, so it takes no --memory-per-class")
-        classes = len(datasets[0].class_names) + config.general("spare_classes")
-        config = config.with_settings({"memory_size": each * classes})
-    stages = config.settings["stages"] if config.settings.get("scenario") == "splits" else 1
-    examples = min(int(np.sum(each.split == TRAIN)) for each in datasets) / stages
-    return fitted_to(config, datasets[0].x.shape[1:], examples)
-
-
-def fitted_to(config: Config, shape: tuple[int, ...], examples: float) -> Config:
-    """The same, given an input's shape and the smallest stage's number of examples."""
-    values = config.settings
-    if not config.needs.optimizer:
-        return config
-    network = values["network"] or ("conv4" if len(shape) == 3 and min(shape[:2]) >= 16 else "mlp")
-    found = {"network": network, "width": values["width"] or (100 if network == "mlp" else 32)}
-    if values.get("epochs", 1) is None:
-        found["epochs"] = int(np.ceil(_LEAST_STEPS / np.ceil(examples / values["batch_size"])))
-    chosen = [name for name in found if values[name] is None]
-    return replace(config.with_settings(found), fitted=sorted({*config.fitted, *chosen}))
 
 
 def validating(config: Config, datasets: Sequence[Dataset]) -> list[Dataset]:
@@ -155,73 +109,23 @@ def validating(config: Config, datasets: Sequence[Dataset]) -> list[Dataset]:
 
 
 def stream_of(
-    config: Config, datasets: Sequence[Dataset], seed: int, earlier: Sequence[Domain] = ()
+    config: Config, datasets: Sequence[Dataset], seed: int, earlier: KeptTests | None = None
 ) -> Stream:
-    """The stream of a run's data. It also tests on the `earlier` domains, which come first."""
-    values = config.settings
-    if _scenario(config) in _VIEWS and config.general("encoder"):
+    """The stream of a run's data. It also tests on the `earlier` runs' domains."""
+    if scenario_of(config) in VIEWS and config.general("encoder"):
         domains = list(map(data.whole, datasets))
     else:
-        domains = _cut(config, datasets, seed)
-    taken = [domain.name for domain in earlier]
-    domains = [*earlier, *(_apart(domain, taken) for domain in domains)]
-    options = {"seed": seed, "test_split": values["test_split"], "held_out": taken}
-    if config.family == "episodic":
-        options |= {name: values[name] for name in _EPISODE_SETTINGS}
-        cumulative = method_named(config.method).feed == "cumulative"
-        stream = data.episode_stream(domains, cumulative=cumulative, **options)
-    else:
-        names = [name for d in domains for name in (d.name, d.numbered_name) if name]
-        if values["held_out"] != "none":
-            angle = f"{values['held_out']}°"
-            taken.append(angle if angle in names else values["held_out"])
-            require("domain to hold out", taken[-1], names)
-        options |= {name: config.general(name) for name in _BATCH_SETTINGS}
-        stream = data.batch_stream(domains, **options)
-    return data.on_host(stream) if values["on_host"] else stream
+        domains = staging.cut(config, datasets, seed, config.seeds[0])
+    if config.begun.get("numbered") and scenario_of(config) == "splits":
+        every = data.whole(datasets[0]).classes
+        domains = [
+            replace(d, name=migrations.numbered_name(d.name, d.classes, every)) for d in domains
+        ]
+    earlier = earlier or KeptTests()
+    return staging.stream_of(config, domains, seed, earlier.domains, earlier.learnt)
 
 
 def varies_by_seed(config: Config) -> bool:
     """Whether a run's seeds are tested on different inputs."""
-    drawn = _scenario(config) in ("rotations", "permutations") and not config.general("encoder")
-    return drawn and len(config.seeds) > 1
-
-
-def _apart(domain: Domain, taken: Sequence[str]) -> Domain:
-    """Each week's file may have the same name."""
-    return replace(domain, name=unused_name(domain.name, taken))
-
-
-def unused_name(name: str, taken: Sequence[str]) -> str:
-    names = itertools.chain([name], (f"{name} ({number})" for number in itertools.count(2)))
-    return next(each for each in names if each not in taken)
-
-
-def _scenario(config: Config) -> str:
-    return config.settings.get("scenario", config.preset.scenario)
-
-
-def _cut(config: Config, datasets: Sequence[Dataset], seed: int) -> list[Domain]:
-    scenario, first = _scenario(config), datasets[0]
-    count = config.settings.get("stages") or config.preset.count
-    if scenario == "angles":
-        return data.rotated(first, angles=range(0, 151, 25))
-    if scenario == "rotations":
-        angles = np.random.default_rng(seed).uniform(0, 180, int(count)).tolist()
-        domains = data.rotated(first, angles=angles)
-        return [replace(d, name=f"rotation {i + 1}") for i, d in enumerate(domains)]
-    if scenario == "permutations":
-        return data.permuted(first, count=count, seed=seed)
-    if scenario == "splits":
-        order = config.general("class_order")
-        groups = data.split(
-            first,
-            count=count,
-            first=config.general("first_classes"),
-            order=int(order) if order.isdecimal() else order,
-            seed=config.seeds[0],  # Seeds train side by side, so their stages must be alike.
-        )
-        if config.general("name_classes"):
-            return groups
-        return [replace(d, name=d.numbered_name or d.name, numbered_name="") for d in groups]
-    return [data.whole(each) for each in datasets]
+    is_drawn = scenario_of(config) in ("rotations", "permutations")
+    return is_drawn and not config.general("encoder") and len(config.seeds) > 1

@@ -1,28 +1,23 @@
 """The command line of `cljax.train`. JAX is imported only once the request is known to be good."""
 
 import argparse
-import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import cljax
-from cljax.checks import InputError, RunFailed, Setting, require, rule_of
-from cljax.experiment.config import Config, Options, flag, settings_of
-from cljax.experiment.flags import GENERAL, OWN_DATA
+from cljax.checks import InputError, Setting, require, rule_of
+from cljax.experiment.config import Config, Options
 from cljax.experiment.presets import BENCHMARKS, BUDGETS
 from cljax.experiment.store import folder
 from cljax.experiment.stored_settings import request_after, resolve_over
 from cljax.methods.registry import METHODS, method_named
+from cljax.model.settings import GENERAL, OWN_DATA, flag, settings_of
 from cljax.plugins import is_reference
+from cljax.terminal import Parser, exit_status
 
 _REQUEST = ("method", "benchmark", "sources", "budget", "seeds")
-
-
-class Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message} (see --help)")
 
 
 def main(
@@ -44,32 +39,6 @@ def main(
             train(*request, callback)
 
     return exit_status(command)
-
-
-def exit_status(command: Callable[[], None]) -> int:
-    """Runs a command, and turns its expected errors into one line and an exit status."""
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):  # Names such as "150°" must not crash an ASCII log.
-            stream.reconfigure(errors="replace")
-    try:
-        command()
-    except (InputError, RunFailed) as error:
-        print("error:", " ".join(str(error).splitlines()), file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
-    except (MemoryError, RuntimeError) as error:
-        if not (isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)):
-            raise
-        print(
-            "error: out of memory: lower the width, the memory's size or the batch", file=sys.stderr
-        )
-        return 2
-    except KeyboardInterrupt:
-        print("error: interrupted; finished work is saved", file=sys.stderr)
-        return 1
-    except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    return 0
 
 
 def parse(arguments: Sequence[str]) -> tuple[Config, Options] | None:
@@ -113,6 +82,11 @@ def parse(arguments: Sequence[str]) -> tuple[Config, Options] | None:
     values.pop("config", None)
     if {"parent", "subtract"} & values.keys():
         typed["parent"] = _parent(values.pop("parent", None), values.pop("subtract", []), typed)
+        if sweep:
+            raise InputError(
+                "--sweep would choose on the new data alone, and so favour forgetting: try each "
+                "value in a run of its own, or sweep a run on all the data"
+            )
     for name, value in values.items():
         if rule := rule_of(Options.__annotations__[name]):
             rule.check(flag(name), value)
@@ -139,12 +113,7 @@ def _earlier(known: argparse.Namespace) -> dict[str, Any]:
     if known.parent:
         if known.config:
             raise InputError("--from takes its settings from that run, so drop --config")
-        request = folder.request_of(folder.read_results(Path(known.parent).expanduser()))
-        if known.method not in (None, request["method"]):
-            raise InputError(f"{known.parent} goes on with {request['method']}: drop --method")
-        # A user's method is imported only once its flag is typed.
-        trusted = known.method or not is_reference(request["method"])
-        return request_after(request) if trusted else request
+        return request_after(Path(known.parent).expanduser(), known.method)
     own = method_named(known.method).settings if known.method else {}
     if known.config and "config" not in own:
         return folder.read_config(Path(known.config).expanduser())
@@ -153,7 +122,7 @@ def _earlier(known: argparse.Namespace) -> dict[str, Any]:
 
 def _parent(run: str | None, subtract: list[str], typed: dict[str, Any]) -> dict[str, Any]:
     if run is None:
-        raise InputError("--subtract takes examples out of a finished run: name it with --from")
+        raise InputError("--subtract takes examples out of a model: name it with --from")
     if "sources" not in typed:
         raise InputError("--from goes on with new data: name them with --data")
     return {"run": str(Path(run).expanduser().resolve()), "subtract": subtract}
@@ -183,7 +152,7 @@ def _parser(method: str | None, table: dict[str, Setting]) -> Parser:
         nargs="+",
         help="your own data: a stage each",
     )
-    add("--from", metavar="RUN_DIR", dest="parent", help="go on from a finished run with --data")
+    add("--from", metavar="MODEL", dest="parent", help="go on from a run's folder or a saved file")
     add(
         "--subtract",
         metavar="PATH",
@@ -221,7 +190,7 @@ def _parser(method: str | None, table: dict[str, Setting]) -> Parser:
             group = own if is_own else general if name in settings_of(method) else reading
             choices = f" It is {setting.rule.wanted}." if "one of" in setting.rule.wanted else ""
             text = f"{setting.help}{choices} Default: {setting.default!r}.".replace("%", "%%")
-            if setting.rule.kind is bool:
+            if setting.rule.type is bool:
                 group.add_argument(flag(name), action=argparse.BooleanOptionalAction, help=text)
             else:
                 group.add_argument(flag(name), metavar="X", help=text)
@@ -229,10 +198,10 @@ def _parser(method: str | None, table: dict[str, Setting]) -> Parser:
 
 
 def _read(name: str, setting: Setting, text: str | bool) -> Any:
-    if isinstance(text, bool) or setting.rule.kind is str:
+    if isinstance(text, bool) or setting.rule.type is str:
         return text
     try:
-        values = [setting.rule.kind(word) for word in text.split(",")]
+        values = [setting.rule.type(word) for word in text.split(",")]
     except ValueError:
         raise InputError(f"{flag(name)} must be {setting.rule.wanted}, not {text!r}") from None
     return values if len(values) > 1 else values[0]

@@ -14,9 +14,11 @@ from cljax.checks import InputError
 from cljax.data import Schema, Stream
 from cljax.engine.history import Record, overall
 from cljax.experiment.closing_table import closing_table
-from cljax.experiment.config import Config, flag, resolve, settings_of
-from cljax.experiment.presets import BUILT_IN, Values
+from cljax.experiment.config import Config, resolve
+from cljax.experiment.presets import BUILT_IN
 from cljax.experiment.results_table import over_seeds
+from cljax.model.defaults import Values
+from cljax.model.settings import flag, settings_of
 
 _ACTIVITY = {"train": "training", "test": "testing"}
 _ALWAYS_SHOWN = (

@@ -15,8 +15,8 @@ from cljax.engine.history import Record, Run
 from cljax.engine.loop import Group, Observer
 from cljax.experiment import hosts
 from cljax.experiment.console import Console
-from cljax.experiment.store.checkpoints import Arrays, Checkpoints, filled
 from cljax.experiment.store.logs import Logs
+from cljax.io.checkpoints import Arrays, Checkpoints, filled
 from cljax.types import State
 
 _CALL_SECONDS = 0.5

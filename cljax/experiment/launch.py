@@ -7,7 +7,8 @@ import time
 
 from cljax.experiment import cli
 from cljax.experiment.config import Config, Options
-from cljax.experiment.flags import DENSE
+from cljax.model.settings import DENSE
+from cljax.terminal import exit_status
 
 _STARTED = time.time()
 _MOST_CPU_DEVICES = 8
@@ -29,7 +30,7 @@ def launch() -> int:
         train(*request)
         gc.freeze()
 
-    return cli.exit_status(command)
+    return exit_status(command)
 
 
 def cpu_devices(config: Config, cores: int, *, may_wait: bool = True) -> int:

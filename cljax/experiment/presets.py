@@ -1,64 +1,11 @@
 """The named benchmarks and their settings. This module does not import JAX."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from dataclasses import replace
 
-Values = dict[str, Any]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Benchmark:
-    """Data, a scenario, and settings. A setting that the chosen method lacks is passed over.
-
-    Attributes:
-        scenario: How a stream's domains are made: "angles" (0 to 150 degrees), or `count`
-            "rotations", "permutations" or "splits". An episodic domain is a whole data set.
-        defaults, methods, budgets: Settings, each overriding the one before.
-        method_budgets: Settings for one method at one budget, which override all those.
-    """
-
-    family: Literal["stream", "episodic"]
-    summary: str
-    datasets: tuple[str, ...]
-    scenario: Literal["whole", "angles", "rotations", "permutations", "splits"] = "whole"
-    count: int = 1
-    defaults: Values = field(default_factory=dict)
-    methods: dict[str, Values] = field(default_factory=dict)
-    budgets: dict[str, Values] = field(default_factory=dict)
-    method_budgets: dict[tuple[str, str], Values] = field(default_factory=dict)
-
+from cljax.model.defaults import FEW_SHOT, HAL, ORDERED, SHORT_RUN, Benchmark, Values
 
 BUDGETS = ("smoke", "cpu", "long", "gpu", "paper")
 BUILT_IN = {"stream": "rotated-digits", "episodic": "three-domains"}
-SMOKE: dict[str, Values] = {
-    "stream": {
-        "examples": 1000,
-        "epochs": 1,
-        "anchor_steps": 5,
-        "fisher_examples": 100,
-        "importance_examples": 100,
-        "fit_epochs": 2,
-    },
-    "episodic": {
-        "episodes": 12,
-        "meta_batch": 2,
-        "test_episodes": 4,
-        "test_queries": 5,
-        "width": 8,
-    },
-}
-
-ENCODED: Values = {"width": 256, "optimizer": "adam", "learning_rate": 1e-3}
-"""What any benchmark's settings become with an encoder."""
-ENCODED_NETWORKS = {"stream": "mlp", "episodic": "bottleneck"}
-# HAL's penalty pulls the weights towards their next step, and Adam's momentum feeds that back.
-_HAL = {"hal": {"optimizer": "sgd", "learning_rate": 0.05}}
-ENCODED_METHODS: dict[str, Values] = {"ranpac-adapted": {"lora_rank": 8}, **_HAL}
-ORDERED: Values = {"order": "given", "batch_size": 1, "epochs": 1}
-"""One row at a time, so that each prediction knows every earlier label."""
-DRIFTING: Values = {"optimizer": "sgd", "learning_rate": 0.1, "clip": 1.0}
-"""Replaces Adam on an ordered stream, where its momentum lags behind a change."""
-
 # Kim and Saad publish no settings for their baselines. Their ER adds two means.
 _KIM_SAAD = {"held_out": "150", "batch_size": 512, "memory_size": 10_000, "means": "two"}
 
@@ -142,13 +89,6 @@ _MAMMOTH_METHODS: dict[str, Values] = {
     "gdumb": {"learning_rate": 0.05, "weight_decay": 1e-6, "fit_epochs": 250, "epochs": 1},
 }
 
-# With their own papers' values, these learn almost nothing in a short run.
-_SHORT_RUN: dict[str, Values] = {
-    "osaka": {"first_order": False, "buffer_size": 4},
-    "osml": {"first_order": False},
-    "bomvi": {"log_variance": -10.0},
-    "protonet": {"metric": "cosine", "scale": 4.0},
-}
 _AS_PUBLISHED: dict[str, Values] = {
     "osaka": {"first_order": True, "buffer_size": 50},
     "osml": {"first_order": True},
@@ -205,15 +145,8 @@ _FOUR_DOMAINS = Benchmark(
     family="episodic",
     summary="Zhang et al.'s: Omniglot, CIFAR-FS, miniImageNet and VGG Flowers",
     datasets=("omniglot", "cifar_fs", "mini_imagenet", "vgg_flowers"),
-    # Chosen on validation classes: with the published values, a short run learns less.
-    defaults={
-        "inner_kl_weight": 1e-5,
-        "kl_phi_scale": 1e-5,
-        "outer_support_weight": 0.0,
-        "means": "two",
-        "test_input_scale": 0.001,
-    },
-    methods=_SHORT_RUN,
+    defaults=FEW_SHOT,
+    methods=SHORT_RUN,
     budgets={"paper": _ZHANG, "long": _LONG, "gpu": _ONE_GPU},
     method_budgets={(method, "paper"): values for method, values in _AS_PUBLISHED.items()},
 )
@@ -246,25 +179,6 @@ _FROM_FILES = {
 _TUNED_ON_A_GPU = {"epochs": 10, "batch_size": 64, "schedule": "cosine", "learning_rate": 1e-3}
 
 OWN_NAME = "own-data"
-_FITTED = {"network": None, "width": None, "epochs": None}  # Chosen once the data are read.
-OWN = {
-    "stream": Benchmark(
-        family="stream",
-        summary="your data, in batches",
-        datasets=(),
-        defaults=_FITTED
-        | {"optimizer": "adam", "learning_rate": 1e-3, "batch_size": 32, "name_classes": True},
-        methods=_HAL,
-    ),
-    "episodic": Benchmark(
-        family="episodic",
-        summary="your data, in episodes",
-        datasets=(),
-        defaults=_FITTED | _FOUR_DOMAINS.defaults,
-        methods=_SHORT_RUN,
-    ),
-}
-
 BENCHMARKS = {
     "rotated-digits": Benchmark(
         family="stream",
@@ -324,7 +238,6 @@ BENCHMARKS = {
             "batch_size": 32,
             "replay_size": 32,
             "memory_size": 2000,
-            "name_classes": True,
         },
         budgets={"smoke": {"width": 4}, "paper": _MAMMOTH},
         method_budgets={
@@ -339,8 +252,7 @@ BENCHMARKS = {
         datasets=("banking77",),
         scenario="splits",
         count=7,
-        defaults=_FROM_FILES
-        | {"encoder": "sentence-transformers/all-MiniLM-L6-v2", "name_classes": True},
+        defaults=_FROM_FILES | {"encoder": "sentence-transformers/all-MiniLM-L6-v2"},
         method_budgets={("ranpac-adapted", "gpu"): _TUNED_ON_A_GPU | {"max_tokens": 64}},
     ),
     "pacs": Benchmark(
@@ -348,7 +260,7 @@ BENCHMARKS = {
         summary="7 kinds of object as paintings, cartoons, photographs and sketches, in turn",
         datasets=("pacs",),
         defaults=_FROM_FILES | {"network": "conv4", "width": 32, "epochs": 3},
-        methods=_HAL,
+        methods=HAL,
         budgets={"smoke": {"width": 4, "examples": 100}},
     ),
     "electricity": Benchmark(
@@ -356,14 +268,14 @@ BENCHMARKS = {
         summary="whether a price rises, half-hourly in order of time, by test-then-train",
         datasets=("electricity",),
         defaults=_FROM_FILES | ORDERED,
-        methods=_HAL,
+        methods=HAL,
     ),
     "three-domains": Benchmark(
         family="episodic",
         summary="built in: generated glyphs, textures and palettes",
         datasets=("glyphs", "textures", "palettes"),
         defaults={"episodes": 400, "test_episodes": 40, "trial_episodes": 96},
-        methods=_SHORT_RUN,
+        methods=SHORT_RUN,
     ),
     "four-domains": _FOUR_DOMAINS,
     "four-domains-switching": replace(
@@ -394,6 +306,6 @@ BENCHMARKS = {
             "inner_rate": 0.01,
             "test_steps": 1,
         },
-        methods=_SHORT_RUN,
+        methods=SHORT_RUN,
     ),
 }

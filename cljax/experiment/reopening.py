@@ -1,106 +1,60 @@
-"""A finished run's folder, opened again: its settings, its schema, its states and its tests."""
+"""`load_run`: a MODEL, and for a named benchmark's run, the tests that its folder lacks."""
 
-import hashlib
+import functools
 import os
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from cljax.checks import InputError
-from cljax.data import Domain
-from cljax.experiment import build_data, build_encoder, build_learner
-from cljax.experiment.config import Config
-from cljax.experiment.problem import Problem
-from cljax.experiment.store import checkpoints, folder, kept_tests
-from cljax.experiment.stored_settings import check_trusted, request_after, stored_config
-from cljax.types import State
+from cljax.experiment import build_data
+from cljax.experiment.stored_settings import request_of, stored_config
+from cljax.io import stored_models
+from cljax.model import loading
+from cljax.model.kept_tests import KeptTests
+from cljax.model.trained import Trained
 
 
-@dataclass(frozen=True, kw_only=True)
-class Reopened:
-    """Nothing here changes the folder."""
+def load_run(
+    path: str | os.PathLike[str],
+    *,
+    seed: int | None = None,
+    allow_import: bool = False,
+    encoder: Any = None,
+    data_dir: str | None = None,
+) -> Trained:
+    """The model in a finished run's folder, or in a saved file. It needs none of its data.
 
-    path: Path
-    results: dict[str, Any]
-    config: Config
-    problem: Problem
-
-    @property
-    def as_parent(self) -> dict[str, Any]:
-        """What a run that goes on from this one holds in `Config.parent`."""
-        earlier = self.results.get("parent", {})
-        return {
-            "run": str(self.path),
-            "sha256": hashlib.sha256((self.path / "results.json").read_bytes()).hexdigest(),
-            "stages": earlier.get("stages", 0) + folder.own_stages(self.results),
-            "steps": earlier.get("steps", 0) + self.results.get("steps", 0),
-            "problem": self.problem.to_json()["problem"],
-        }
-
-    def state(self, seed: int, config: Config | None = None) -> State:
-        """A seed's final state, with no frozen weights, as the learner of `config` takes it."""
-        if seed not in self.config.seeds:
-            raise InputError(f"{self.path} has the seeds {self.config.seeds}, not {seed}")
-        template = build_learner.state_template(config or self.config, self.problem)
-        place = self.path / "checkpoints" / f"seed-{seed}"
-        arrays = checkpoints.final(place, folder.own_stages(self.results))
-        try:
-            return checkpoints.filled(template, arrays)
-        except InputError as error:
-            if config is None:
-                raise
-            raise reshaped(self.config, config) from error
-
-    def tests(self, data_dir: str | None, warn: Callable[[str], None]) -> list[Domain]:
-        """Its domains' held-out examples. A named benchmark's are read again."""
-        config, kept = self.config, self.path / folder.TESTS
-        if kept.exists():
-            return kept_tests.read(kept, self.problem.schema.regression)
-        cause = "it kept no test examples"
-        if not (config.sources or build_data.varies_by_seed(config)):
-            try:
-                datasets = build_data.datasets_of(config, data_dir)
-                return kept_tests.of_stream(build_data.stream_of(config, datasets, config.seeds[0]))
-            except InputError as error:
-                cause = str(error)
-        warn(f"what {self.path} learnt is not tested, so forgetting will not show: {cause}")
-        return []
+    Args:
+        seed: Which of the run's seeds; the first by default.
+        allow_import: Import the user's own code that the model names, such as a `--model`. That
+            runs it, so allow it only for a model that you trust.
+        encoder: Where the model's encoder is now, if its folder has moved; or the function that
+            a `Classifier` had for one.
+        data_dir: Where a named benchmark's data are, for `train` to test on them again.
+    """
+    model, _ = loading.load(path, seed=seed, allow_import=allow_import, encoder=encoder)
+    folder = Path(path).expanduser().resolve()
+    if model.tested or not folder.is_dir():
+        return model
+    results = stored_models.read_results(folder)
+    if results.get("sources"):
+        return model
+    tests = functools.cache(lambda: _benchmark_tests(results, data_dir))
+    return replace(model, tested=lambda: (model, tests()))
 
 
-def reopened(
-    path: str | os.PathLike[str], *, allow_import: bool, encoder: str | None = None
-) -> Reopened:
-    """Opens a finished run. `cljax.load_run` describes the arguments."""
-    path = Path(path).expanduser().resolve()
-    if path.is_file():
-        raise InputError(f"{path} is a file: give the run's folder")
-    found = folder.read_results(path)
-    check_trusted(path, found["method"], found["config"], allow_import)
-    config = stored_config(folder.request_of(found))
-    if "problem" in found:
-        problem = Problem.from_results(config, found)
-    else:  # Results without it come from a named benchmark, whose data can tell.
-        stream = build_data.stream_of(config, build_data.datasets_of(config, None), 0)
-        problem = Problem.of(config, stream)
-    if encoder and encoder != config.general("encoder"):
-        if not problem.schema.encoder:
-            raise InputError(f"{path} was trained with no encoder, so it takes none")
-        schema = replace(
-            problem.schema, encoder=build_encoder.moved(problem.schema.encoder, encoder)
-        )
-        config, problem = (
-            config.with_settings({"encoder": encoder}),
-            replace(problem, schema=schema),
-        )
-    return Reopened(path=path, results=found, config=config, problem=problem)
-
-
-def reshaped(earlier: Config, later: Config) -> InputError:
-    """The error for settings under which an earlier state does not fit."""
-    changed = [
-        name
-        for name, value in request_after(asdict(earlier))["settings"].items()
-        if value is not None and value != later.settings.get(name, value)
-    ]
-    return InputError(f"changing {', '.join(changed)} changes the shape of the run's state")
+def _benchmark_tests(results: dict[str, Any], data_dir: str | None) -> KeptTests:
+    """There are none if they differ by seed, or if the data are no longer at hand."""
+    config = stored_config(request_of(results))
+    if build_data.varies_by_seed(config):
+        return KeptTests()
+    try:
+        datasets = build_data.datasets_of(config, data_dir)
+    except InputError:
+        return KeptTests()
+    found = KeptTests.of_stream(build_data.stream_of(config, datasets, config.seeds[0]))
+    # The results name the domains as their own release did.
+    names = dict(zip((d.name for d in found.domains), results["domains"], strict=False))
+    domains = [replace(domain, name=names[domain.name]) for domain in found.domains]
+    return KeptTests(domains, [names[name] for name in found.learnt if name in names])

@@ -11,17 +11,16 @@ import numpy as np
 
 import cljax
 from cljax import frozen, metrics
-from cljax.data import Stream, prequential
+from cljax.data import Schema, Stream, prequential
 from cljax.engine.evaluation import RISK_EDGES
 from cljax.engine.history import Record
 from cljax.engine.sizes import state_shapes
-from cljax.experiment.build_learner import run_of, score_of
 from cljax.experiment.config import Config
-from cljax.experiment.problem import Problem
+from cljax.io.formats import FORMATS
+from cljax.model.building import outputs_of, run_of, score_of
+from cljax.model.staging import schema_of
 from cljax.types import Score
 from cljax.uncertainty import calibration_error
-
-FORMAT = 1
 
 
 def versions() -> dict[str, str]:
@@ -146,19 +145,37 @@ def tables_of(record: Record, stream: Stream) -> dict[str, Any]:
     return found
 
 
+def stored_schema(schema: Schema) -> dict[str, Any]:
+    """The key "schema" of a run's files, and "encoder" if there is one."""
+    return {"schema": schema.to_json()} | ({"encoder": schema.encoder} if schema.encoder else {})
+
+
+def _problem(config: Config, schema: Schema) -> dict[str, Any]:
+    """A summary of what the model takes and gives."""
+    found = {name: getattr(schema, name) for name in ("shape", "dtype", "regression", "running")}
+    found["columns"] = schema.feature_names
+    found["class_names"] = schema.class_names if config.family == "stream" else ()
+    for name, units in (("input_scaling", schema.units), ("target_scaling", schema.target_units)):
+        is_scaled = not schema.running and (units.centre.any() or (units.scale != 1).any())
+        found[name] = [units.centre.tolist(), units.scale.tolist()] if is_scaled else None
+    room = {"spare_inputs": config.spare_inputs, "spare_outputs": config.spare_outputs}
+    return found | room | {"outputs": outputs_of(config, schema)}
+
+
 def results_of(config: Config, stream: Stream, records: Sequence[Record]) -> dict[str, Any]:
-    problem = Problem.of(config, stream)
-    score = score_of(config, problem)
+    schema = schema_of(stream.numbering.datasets[0])
+    score = score_of(config, schema)
     references = _references(stream, score) if config.ordered else {}
     by_seed = [metrics_of(record, stream, score) | references for record in records]
     results = {
-        "format": FORMAT,
+        "format": FORMATS["results"],
         "method": config.method,
         "benchmark": config.benchmark,
         "seeds": config.seeds,
         "config": {"budget": config.budget, **config.settings, "data": data_of(stream)},
         "sources": config.sources,
-        **problem.to_json(),
+        "problem": _problem(config, schema),
+        **stored_schema(schema),
         "versions": versions(),
         "devices": [device.device_kind for device in jax.devices()],
         "domains": list(stream.domains),
@@ -169,8 +186,9 @@ def results_of(config: Config, stream: Stream, records: Sequence[Record]) -> dic
     results |= {"steps": stream.starts[-1], "fitted": config.fitted}
     if config.parent:
         results["parent"] = {name: v for name, v in config.parent.items() if name != "problem"}
-    if not all(data.split.any() for data in stream.numbering.datasets):
-        results["tested_on"] = "train"
+    untested = [domain.name for domain in stream.numbering.domains if domain.is_untested]
+    if untested and config.settings["test_split"] == "test":
+        results |= {"tested_on": "train", "untested": untested}
     may_freeze = config.code or config.general("lora_rank")
     if may_freeze and (origins := frozen.origins(state_shapes(run_of(config, stream, 0), 0))):
         results["frozen"] = [

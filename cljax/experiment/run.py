@@ -7,29 +7,28 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from cljax import plugins
+from cljax import frozen, plugins
 from cljax.checks import InputError, RunFailed
-from cljax.data import Dataset, Domain, Schema, Stream
-from cljax.data.limits import cache_folder
+from cljax.data import Dataset, Schema, Stream
+from cljax.engine.compiler import cache_compilations
 from cljax.engine.devices import layout_of
 from cljax.engine.history import Record, Run
-from cljax.experiment import build_data, build_learner, continuation, hosts, results
+from cljax.experiment import build_data, continuation, hosts, results
 from cljax.experiment.config import Config, Options
 from cljax.experiment.console import Console
 from cljax.experiment.executor import Executor
-from cljax.experiment.problem import stored_schema
-from cljax.experiment.reopening import Reopened, reopened
-from cljax.experiment.store import checkpoints, folder, kept_tests
+from cljax.experiment.store import folder
 from cljax.experiment.store.logs import Callback, Logs
-from cljax.io import atomic
-from cljax.types import State
+from cljax.io import atomic, checkpoints, stored_models
+from cljax.model import building, loading, staging
+from cljax.model.kept_tests import KeptTests
 
 
 def train(
@@ -47,24 +46,21 @@ def train(
     cache_compilations()
     console = Console(quiet=not hosts.is_first())
     path = folder.choose(config, options)
-    parent, starts = None, None
-    earlier: list[Domain] = []
     if config.parent:
-        parent = reopened(
-            config.parent["run"], allow_import=True, encoder=config.general("encoder")
+        config = continuation.with_parent(config, path)
+    resuming = _resuming(config, options, path)
+    starts, earlier = None, KeptTests()
+    if config.parent:
+        config, datasets, models, earlier = continuation.going_on(
+            config, options, console, resuming
         )
-        config = replace(config, parent=config.parent | parent.as_parent)
-    config, datasets = _read(config, options, path, console, parent)
-    config = build_data.fitted(config, datasets)
-    if parent:
-        starts, earlier = _inherited(config, parent, options, console)
-    streams = streams_of(config, datasets, continuation.beside(earlier, datasets))
-    if parent and earlier:
-        learnt = tuple(name for stage in parent.results["stage_domains"] for name in stage)
-        streams = {seed: replace(stream, learnt=learnt) for seed, stream in streams.items()}
+        starts = {seed: jax.device_get(frozen.stripped(m.state)) for seed, m in models.items()}
+    else:
+        config, datasets = _read(config, options, console, resuming)
+    streams = streams_of(config, datasets, earlier)
     callback = plugins.imported_function(options.callback) if options.callback else callback
     stream = streams[config.seeds[0]]
-    data, schema = results.data_of(stream), stored_schema(build_data.schema_of(datasets[0]))
+    data, schema = results.data_of(stream), results.stored_schema(staging.schema_of(datasets[0]))
     logs = Logs(path, options.tensorboard, callback)
     with contextlib.ExitStack() as stack:
 
@@ -96,77 +92,58 @@ def train(
         records = run_seeds(config, streams, executor, options)
         total = executor.earlier_seconds + time.perf_counter() - started
         found = results.results_of(config, stream, records) | extra
-        if parent and earlier:
-            found = results.with_history(found, parent.results, records, stream)
+        if earlier.domains:
+            before = stored_models.read_results(Path(config.parent["run"]))
+            found = results.with_history(found, before, records, stream)
         found["seconds"] = executor.seconds | {"total": total}
         keeps = config.settings.get("keep_tests") and not build_data.varies_by_seed(config)
-        tests = kept_tests.of_stream(stream) if keeps else None
-        hosts.on_first(lambda: _write(path, found, tests))
+        tests = KeptTests.of_stream(stream) if keeps else KeptTests()
+        hosts.on_first(lambda: _write(path, config, found, streams, tests))
         console.closing(found, [test["count"] for test in records[0].tests[-1]])
-        if count := sum(len(domain.dataset.y) for domain in tests or ()):
+        if count := len(tests):
             console.say(
-                f"kept {count:,} held-out examples in {folder.TESTS}, for --from to test again; "
-                "--no-keep-tests keeps none"
+                f"kept {count:,} held-out examples in {stored_models.TESTS}, for --from to test "
+                "again; --no-keep-tests keeps none"
             )
         console.say(
             f"wrote results.json, with every setting and metric, and accuracy.png in {path}"
         )
 
 
-def _read(
-    config: Config, options: Options, path: Path, console: Console, parent: Reopened | None
-) -> tuple[Config, list[Dataset]]:
-    """The data sets. A resumed run's are read as its folder says, and not guessed again."""
+def _resuming(config: Config, options: Options, path: Path) -> Schema | None:
+    """The schema of a run that is resumed, so that its data are read as they were."""
 
-    def earlier() -> dict[str, Any] | None:
+    def stored_schema() -> dict[str, Any] | None:
         if not (options.resume and folder.has_progress(path)):
             return None
         stored = folder.read_request(path)
         folder.check_request(path, stored, config)
         return stored.get("schema", Schema().to_json())
 
-    if parent and (path == parent.path or parent.path in path.parents):
-        raise InputError(f"--from leaves {parent.path} as it is: give another folder to --out")
-    stored = hosts.on_first(earlier)
-    if parent:
-        continuation.check_unchanged(parent.config, config)
-        reading = {"announce": console.schema, "examples": config.settings.get("examples", 0)}
-        schema, sources = parent.problem.schema, config.sources
-        return config, continuation.read_later(config, schema, sources, options.data_dir, **reading)
-    resuming = Schema.from_json(stored) if stored else None
+    stored = hosts.on_first(stored_schema)
+    return Schema.from_json(stored) if stored else None
+
+
+def _read(
+    config: Config, options: Options, console: Console, resuming: Schema | None
+) -> tuple[Config, list[Dataset]]:
+    """A first run's data sets, and its settings with those that are chosen from them."""
     datasets = build_data.datasets_of(
         config, options.data_dir, announce=console.schema, resuming=resuming
     )
-    if build_learner.wants_ids(config, datasets[0]):
+    if building.wants_ids(config, datasets[0]):
         console.say("the model takes integers, so the inputs are read as ids")
         config = config.with_settings({"inputs": "ids"})
         datasets = build_data.datasets_of(config, options.data_dir, resuming=resuming)
-    return config, datasets
-
-
-def _inherited(
-    config: Config, parent: Reopened, options: Options, console: Console
-) -> tuple[dict[int, State], list[Domain]]:
-    """Each seed's state, and the earlier tests, less any examples that are to be subtracted."""
-    states = [parent.state(seed, config) for seed in config.seeds]
-    tests = parent.tests(options.data_dir, console.warn)
-    known, names = parent.problem.class_names, config.parent.get("subtract")
-    console.say(
-        f"going on from {parent.path}" + f", which knows {len(known):,} classes" * bool(known)
-    )
-    if names:
-        states, tests = continuation.subtracted(
-            config, parent.problem, states, tests, names, console.say
-        )
-    return dict(zip(config.seeds, states, strict=True)), tests
+    return staging.fitted(config, datasets), datasets
 
 
 def streams_of(
-    config: Config, datasets: Sequence[Dataset], earlier: Sequence[Domain] = ()
+    config: Config, datasets: Sequence[Dataset], earlier: KeptTests | None = None
 ) -> dict[int, Stream]:
     datasets = build_data.validating(config, datasets)
     streams = {seed: build_data.stream_of(config, datasets, seed, earlier) for seed in config.seeds}
-    build_learner.run_of(config, streams[config.seeds[0]], 0).learner(0)  # Bad settings show here.
+    building.run_of(config, streams[config.seeds[0]], 0).learner(0)  # Bad settings show here.
     return streams
 
 
@@ -218,21 +195,6 @@ def sweep(
     return {"candidates": candidates, name: table.tolist(), "winner": winner}
 
 
-def cache_compilations() -> None:
-    """Keeps compiled programs between commands, unless the user has set up JAX's cache.
-
-    Several hosts use none by default. Only the first would write it, and if they do not share a
-    home, it would then skip autotuning that the others wait for.
-    """
-    unset = jax.config.jax_compilation_cache_dir is None  # type: ignore[attr-defined]
-    if unset and jax.process_count() == 1:
-        home = cache_folder() / "jax"
-        with contextlib.suppress(OSError):
-            home.mkdir(parents=True, exist_ok=True)
-            jax.config.update("jax_compilation_cache_dir", str(home))
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.01)
-
-
 def _finish(
     jobs: Mapping[str, tuple[Config, Stream, int]],
     executor: Executor,
@@ -243,8 +205,10 @@ def _finish(
     episodic = next(iter(jobs.values()))[1].episodic
     sizes = len(jobs), options.devices, options.runs_per_device
     layout = layout_of(episodic, *sizes, bundled=not any(job[0].code for job in jobs.values()))
+    parent = next(iter(jobs.values()))[0].parent
+    before = parent.get("stages", 0), parent.get("steps", 0)
     runs = {
-        name: build_learner.run_of(*job, layout.episode_devices, every_stage=every_stage)
+        name: building.run_of(*job, layout.episode_devices, every_stage=every_stage, before=before)
         for name, job in jobs.items()
     }
     records = executor.finish(runs, layout, may_diverge=may_diverge)
@@ -254,9 +218,11 @@ def _finish(
 def _is_finished(path: Path, needs_states: bool) -> bool:
     """If the results or a last checkpoint are damaged, what is left can make them again."""
     try:
-        found = folder.read_results(path)
+        found = stored_models.read_results(path)
         for seed in found["seeds"] if needs_states else ():
-            checkpoints.final(path / "checkpoints" / f"seed-{seed}", folder.own_stages(found))
+            checkpoints.final(
+                path / "checkpoints" / f"seed-{seed}", stored_models.own_stages(found)
+            )
     except InputError:
         return False
     return True
@@ -268,13 +234,24 @@ def _import_plots() -> None:
     threading.Thread(target=importlib.import_module, args=["cljax.experiment.plots"]).start()
 
 
-def _write(path: Path, found: dict[str, Any], tests: Sequence[Domain] | None) -> None:
+def _write(
+    path: Path,
+    config: Config,
+    found: dict[str, Any],
+    streams: Mapping[int, Stream],
+    tests: KeptTests,
+) -> None:
     from cljax.experiment import plots
 
-    if tests is None:
-        (path / folder.TESTS).unlink(missing_ok=True)
+    if len(tests):
+        tests.write(path / stored_models.TESTS)
     else:
-        kept_tests.write(path / folder.TESTS, tests)
+        (path / stored_models.TESTS).unlink(missing_ok=True)
+    for seed, stream in streams.items() if config.sums and config.sources else ():
+        if (own := KeptTests.of_stream(stream)).withheld:
+            model = loading.of_checkpoint(path, found, seed, allow_import=True, encoder=None)
+            (path / stored_models.MODELS).mkdir(exist_ok=True)
+            model.with_tests(own).save(stored_models.model_path(path, seed))
     atomic.write_bytes(path / "accuracy.png", plots.png(plots.accuracy_by_domain(found)))
     atomic.write_json(path / "results.json", found)  # Last, since it marks the run as finished.
 

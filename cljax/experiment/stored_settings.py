@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from cljax.checks import InputError
-from cljax.experiment.config import CODE, Config, completed, flag, resolve, settings_of
-from cljax.experiment.presets import Values
+from cljax.checks import InputError, Kind
+from cljax.experiment.config import Config, resolve
+from cljax.experiment.presets import OWN_NAME
+from cljax.io import migrations, stored_models
 from cljax.methods.registry import method_named
+from cljax.model.defaults import Values
+from cljax.model.settings import flag, settings_of
+from cljax.model.spec import Spec
 from cljax.plugins import is_reference
-
-_CUTTING = (
-    "scenario", "stages", "first_classes", "class_order", "pieces", "held_out", "examples",
-    "spare_classes", "test_split", "test_share", "later_shots", "blur",
-)  # fmt: skip
 
 
 def resolve_over(earlier: Mapping[str, Any], **typed: Any) -> Config:
@@ -27,7 +27,7 @@ def resolve_over(earlier: Mapping[str, Any], **typed: Any) -> Config:
             request[name] = request[name] if isinstance(request[name], list) else [request[name]]
         stored_sweep = {n.replace("-", "_"): v for n, v in flags.pop("sweep", {}).items()}
         for name, setting in settings_of(method, own_data=True).items():
-            if setting.rule.kind is str and type(flags.get(name)) is int:  # A seed or an angle.
+            if setting.rule.type is str and type(flags.get(name)) is int:  # A seed or an angle.
                 flags[name] = str(flags[name])
         typed["given"] = {name: v for name, v in flags.items() if name not in sweep} | given
     elif earlier:
@@ -49,51 +49,55 @@ def resolve_over(earlier: Mapping[str, Any], **typed: Any) -> Config:
         kept = fresh | kept | {name: fresh[name] for name in own}
     config = resolve(**request | typed, earlier=kept)
     config = replace(config, fitted=[n for n in earlier.get("fitted", ()) if n not in given])
+    if begun := earlier.get("begun"):
+        config = replace(config, begun=begun, spare_outputs=earlier["spare_outputs"])
     typed_code = {method, *(v for v in given.values() if isinstance(v, str))}
     if untyped := [reference for reference in config.code if reference not in typed_code]:
         raise InputError(f"that run uses the code {untyped[0]}: if you trust it, give its flag too")
     return config
 
 
+def request_of(results: dict[str, Any]) -> dict[str, Any]:
+    """The request that gives some results again, with a sweep's winner in place of the sweep."""
+    request = {name: results[name] for name in ("method", "benchmark", "seeds")}
+    request |= {"sources": results.get("sources", []), "budget": results["config"]["budget"]}
+    request |= {name: results[name] for name in ("fitted", "parent") if name in results}
+    values = migrations.settings(results["method"], results["config"])
+    return request | {"settings": values, "sweep": {}}
+
+
 def stored_config(request: Mapping[str, Any]) -> Config:
     """That of a finished run. It may be older than some settings."""
     table = settings_of(request["method"], bool(request["sources"]))
-    stored = completed(request["method"], request["settings"])
-    values = {name: stored.get(name, each.default) for name, each in table.items()}
+    values = {name: request["settings"].get(name, each.default) for name, each in table.items()}
     return Config(**{**request, "settings": values})
 
 
-def check_trusted(where: object, method: str, settings: Values, allow_import: bool) -> None:
-    """Refuses what is stored if it names code that the user has not allowed to be imported."""
-    named = (method, *(str(settings.get(name, "")) for name in CODE))
-    if (code := list(filter(is_reference, named))) and not allow_import:
-        raise InputError(
-            f"{where} needs {', '.join(code)}: if you trust it, pass allow_import=True or "
-            "--allow-import"
-        )
-
-
-def request_after(request: Mapping[str, Any]) -> dict[str, Any]:
-    """What new data inherit of a finished run's request: all but how its own data were cut."""
-    table = settings_of(request["method"], own_data=True)
-    own = method_named(request["method"]).settings
-    values = {
-        name: value[-1] if isinstance(value, list) else value
-        for name, value in request["settings"].items()
-        if name in table and (name in own or name not in _CUTTING)
-    }
-    if values.get("order") != "given":
-        values.pop("order", None)
-    if "epochs" in request.get("fitted", ()):
-        values["epochs"] = None
-    return {**request, "settings": values | {"name_classes": True}, "fitted": [], "parent": None}
+def request_after(model: Path, typed_method: str | None) -> dict[str, Any]:
+    """What a run that goes on from a MODEL takes from it: all but how its own data were cut."""
+    if model.is_dir():
+        results = stored_models.read_results(model)
+        seeds, budget = results["seeds"], results["config"]["budget"]
+        header = stored_models.header_of_run(results, seeds[0])
+    else:
+        header = stored_models.read_file(model, arrays=False)[0]
+        seeds, budget = [header["seed"]], "cpu"
+    method = header["spec"]["method"]
+    if typed_method not in (None, method):
+        raise InputError(f"{model} goes on with {method}: drop --method")
+    request = {"method": method, "benchmark": OWN_NAME, "budget": budget, "seeds": seeds}
+    if is_reference(method) and not typed_method:  # It is imported only once its flag is typed.
+        return request
+    spec = Spec.stored(model, header["spec"], allow_import=True)
+    return request | {"settings": spec.inherited(), "sweep": {}}
 
 
 def changed_settings(method: str, stored: Values, wanted: Values) -> list[str]:
     """How stored settings differ from those that are wanted."""
-    stored = completed(method, stored)
+    stored = migrations.settings(method, stored)
     return [
         f"{flag(name)} was {old}, not {wanted[name]}"
         for name, setting in settings_of(method, "scenario" in wanted).items()
-        if not setting.rule.rounding and (old := stored.get(name, setting.default)) != wanted[name]
+        if not setting.is_(Kind.ROUNDING)
+        and (old := stored.get(name, setting.default)) != wanted[name]
     ]

@@ -14,12 +14,12 @@ FORMATS = {
     "export": 1,
     "feature cache": 1,
     "grid": 1,
-    "model": 1,
+    "model": 2,
     "prepared data": 1,
     "reproduce entry": 1,
     "results": 1,
-    "run": 1,
-    "schema": 1,
+    "run": 2,
+    "schema": 2,
     "tests": 1,
 }
 

@@ -17,7 +17,7 @@ from typing import Any, Literal
 import griffe
 
 from cljax import checks, plugins
-from cljax.checks import InputError, Rule, Setting
+from cljax.checks import InputError, Kind, Rule, Setting
 from cljax.plugins import Needs
 
 
@@ -31,8 +31,6 @@ class Method:
             them shuffled together.
         variant: Settings that define it, and so outrank every preset. A flag still changes them.
         suggested: Settings that outrank a benchmark's defaults, but not its preset for the method.
-        before: For a run that was stored before a setting existed, the value under which it
-            behaves as it did, where that is not the default.
     """
 
     factory: str
@@ -41,7 +39,6 @@ class Method:
     needs: Needs = field(default_factory=Needs)
     variant: dict[str, Any] = field(default_factory=dict)
     suggested: dict[str, Any] = field(default_factory=dict)
-    before: dict[str, Any] = field(default_factory=dict)
 
     @property
     def family(self) -> str:
@@ -70,7 +67,7 @@ class Method:
                 rule := _rule(str(argument.annotation))
             ):
                 text = helps.get(argument.name) or METHODS["maml"].settings[argument.name].help
-                found[argument.name] = Setting(rule, ast.literal_eval(str(argument.default)), text)
+                found[argument.name] = _own(rule, ast.literal_eval(str(argument.default)), text)
         return found
 
 
@@ -92,14 +89,16 @@ class _Own(Method):
             if argument.kind is argument.KEYWORD_ONLY:
                 if argument.default is argument.empty:
                     raise InputError(f"{self.factory} needs a default for its setting {name}")
-                kind = float if argument.annotation in (float, "float") else type(argument.default)
-                rule = checks.rule_of(argument.annotation) or _PLAIN_RULES.get(kind)
+                is_float = argument.annotation in (float, "float")
+                plain = _PLAIN_RULES.get(float if is_float else type(argument.default))
+                rule = checks.rule_of(argument.annotation) or plain
                 if rule and argument.default is not None:
                     # A user's code may branch on a float. A setting that has the name of one
                     # of MAML's may vary as that does.
                     like = METHODS["maml"].settings.get(name, Setting(rule, None, "")).rule
-                    rule = replace(rule, exact=True, staged=like.staged, rounding=like.rounding)
-                    found[name] = Setting(rule, argument.default, helps.get(name, ""))
+                    kind = Kind.EXACT | (like.kind & (Kind.STAGED | Kind.ROUNDING))
+                    rule = checks.of_kind(rule, kind)
+                    found[name] = _own(rule, argument.default, helps.get(name, ""))
         return found
 
 
@@ -119,6 +118,11 @@ def method_named(name: str) -> Method:
         return _Own(name, "your own", needs=needs)
     checks.require("method", name, METHODS)
     return METHODS[name]
+
+
+def _own(rule: Rule, default: Any, text: str) -> Setting:
+    """A method's own setting. Its learner takes any float as a tracer."""
+    return Setting(checks.of_kind(rule, Kind.TRACED) if rule.type is float else rule, default, text)
 
 
 def _helps(docstring: str) -> dict[str, str]:
@@ -141,8 +145,7 @@ _CLOSED_FORM = Needs(optimizer=False, one_pass=True)
 
 def _vcbml(summary: str, **variant: Any) -> Method:
     factory = "episodic.vcbml.algorithm:vcbml"
-    before = {"objective": "separate", "model_inputs": False}
-    return Method(factory, summary, needs=_BOUNDARIES, variant=variant, before=before)
+    return Method(factory, summary, needs=_BOUNDARIES, variant=variant)
 
 
 METHODS = {
@@ -166,7 +169,7 @@ METHODS = {
     "er-ace": Method("stream.er_ace:er_ace", "replay with an asymmetric cross-entropy"),
     "si": Method("stream.si:si", "synaptic intelligence", needs=_BOUNDARIES),
     "cls-er": Method("stream.cls_er:cls_er", "replay guided by two weight averages"),
-    "mir": Method("stream.mir:mir", "replay of what a step would harm most", needs=_BOUNDARIES),
+    "mir": Method("stream.mir:mir", "replay of what a step would harm most"),
     "gem": Method(
         "stream.gem:gem", "gradients kept from opposing any earlier stage's", needs=_BOUNDARIES
     ),
@@ -246,13 +249,11 @@ METHODS = {
     "osaka": Method(
         "episodic.osaka:osaka",
         "fast weights, and slow ones that learn at shifts",
-        before={"buffer_size": 0, "compare": "slow", "modulate": "update"},
     ),
     "bomvi": Method(
         "episodic.bomvi:bomvi",
         "one Gaussian, held near the last stage's",
         needs=_BOUNDARIES,
-        before={"means": "two"},
     ),
     "anil": Method(
         "episodic.anil:anil",

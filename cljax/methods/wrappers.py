@@ -1,15 +1,15 @@
 """Wrappers, which make a learner from any other: weight averaging, and changes to its data."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from cljax import frozen
 from cljax.checks import Fraction, checked
+from cljax.data.schema.units import KNEE, SETTLED, UNBOUNDED, Scaling
 from cljax.trees import cast_like, widened
 from cljax.types import (
     Array,
@@ -24,12 +24,11 @@ from cljax.types import (
     Tree,
     map_batches,
     no_hook,
+    padded_state,
 )
 
-Scaling = tuple[tuple[float, ...], tuple[float, ...]]
-"""Means and standard deviations: one for each feature, or one for all."""
-
-_CLIP = 10.0
+_LIMIT = 10.0
+"""The most deviations from a running mean that a value counts for."""
 
 
 def lifted(
@@ -146,56 +145,65 @@ def averaged(learner: Learner, *, decay: Fraction = 0.97) -> Learner:
     return replace(hooks, init=init, step=step, predict=predict, grow=grow)
 
 
-def standardised(learner: Learner, inputs: Scaling | None, targets: Scaling | None) -> Learner:
-    """A learner that sees standardised data, and predicts in the data's own units."""
+def in_units(learner: Learner, inputs: Scaling | None, targets: Scaling | None) -> Learner:
+    """A learner that sees scaled data, and predicts in the data's own units.
+
+    Where `inputs` has more features than the data, as room for later ones, those are 0.
+    """
     if inputs is None and targets is None:
         return learner
 
-    def into(scaling: Scaling | None, values: Array) -> Array:
-        if scaling is None:
-            return values
-        mean, deviation = (_like(np.array(each, "f4"), values) for each in scaling)
-        return (values - mean) / deviation
+    def scaled_inputs(x: Array) -> Array:
+        if inputs is None:
+            return x
+        if (spare := len(inputs.centre) - x.shape[-1]) > 0:
+            x = x.__array_namespace__().pad(x, [(0, 0)] * (x.ndim - 1) + [(0, spare)])
+        return inputs(x)
+
+    def scaled_batch(batch: Batch) -> Batch:
+        y = batch.y if targets is None or batch.y is None else targets(batch.y)
+        return replace(batch, x=scaled_inputs(batch.x), y=y)
 
     def scaled(data: Tree) -> Tree:
-        return map_batches(lambda b: replace(b, x=into(inputs, b.x), y=into(targets, b.y)), data)
+        return map_batches(scaled_batch, data)
 
     def predict(key: Key, state: State, x: Array, *, support: Batch | None = None) -> Prediction:
-        found = learner.predict(key, state, into(inputs, x), support=scaled(support))
-        if targets is None:
-            return found
-        mean, deviation = np.array(targets, np.float32)[:, None, None]
-        return replace(found, outputs=found.outputs * deviation + mean)
+        found = learner.predict(key, state, scaled_inputs(x), support=scaled(support))
+        return found if targets is None else _unscaled(found, targets)
 
     wrapped = lifted(learner, view=lambda state, data: scaled(data))
     return replace(wrapped, init=lambda key, data: learner.init(key, scaled(data)), predict=predict)
 
 
-def standardised_so_far(
-    learner: Learner, *, features: Sequence[bool] | bool = True, targets: bool = False
+def in_running_units(
+    learner: Learner, *, features: Any = None, targets: bool = False, knee: float = KNEE
 ) -> Learner:
-    """A stream learner that standardises its inputs by the examples that it has trained on.
+    """A stream learner whose units are the mean and deviation of the examples so far.
 
-    A step first adds its batch to each feature's running mean and variance (Chan et al., 1979),
-    so a prediction never depends on a later example. Values are clipped at 10 deviations, since
-    early estimates are poor. What the learner stores keeps the scale that it came with.
+    A step first adds its batch to each feature's running moments (Chan et al., 1979), so a
+    prediction never depends on a later example. The rule is that of `cljax.data.schema.units`, with
+    a range of 10 deviations. What the learner stores keeps the scale that it came with.
 
     Args:
         learner: Any learner of batches.
-        features: Which entries of the inputs' last axis to standardise.
-        targets: Whether to standardise a regression's targets too. It predicts in their own units.
+        features: Which entries of the inputs' last axis to scale, as booleans [D]. None is none.
+        targets: Whether to scale a regression's targets too. It predicts in their own units.
+        knee: The deviations past which an input grows only logarithmically.
 
     Examples:
         >>> import cljax, optax
-        >>> learner = standardised_so_far(cljax.sgd(cljax.networks.mlp(2), optax.sgd(0.1)))
+        >>> plain = cljax.sgd(cljax.networks.mlp(2), optax.sgd(0.1))
+        >>> learner = in_running_units(plain, features=jnp.ones(1, bool))
         >>> batch = Batch(x=jnp.array([[1.0], [5.0]]), y=jnp.arange(2), mask=jnp.ones(2, bool))
         >>> key = jax.random.key(0)
         >>> moments = learner.step(key, learner.init(key, batch), batch)[0].extras["moments"]["x"]
         >>> moments["mean"].item(), moments["variance"].item()
         (3.0, 4.0)
     """
-    names = ("x",) * bool(np.any(features)) + ("y",) * targets
-    if not names:
+    marks = {} if features is None else {"x": features}
+    if targets:
+        marks["y"] = jnp.ones(1, bool)
+    if not marks:
         return learner
 
     def own(state: State) -> State:
@@ -204,19 +212,32 @@ def standardised_so_far(
     def wrapped(state: State, moments: Tree) -> State:
         return replace(state, extras={"own": state.extras, "moments": moments})
 
-    def into(moments: Tree, name: str, values: Array) -> Array:
-        if name not in names:
-            return values
-        centred = values - _like(moments[name]["mean"], values)
-        scaled = jnp.clip(centred / _like(_deviation(moments[name]), values), -_CLIP, _CLIP)
-        marks = np.atleast_1d(np.array(features if name == "x" else True))
-        return jnp.where(_like(marks, values), scaled, values)
+    def scaling(moments: Tree, name: str) -> Scaling:
+        is_marked, variance = marks[name], moments[name]["variance"]
+        centre = jnp.where(is_marked, moments[name]["mean"], 0)
+        scale = jnp.sqrt(jnp.where(is_marked & (variance > 0), variance, 1))
+        reach = jnp.where(is_marked, _LIMIT * scale, UNBOUNDED)
+        knees = jnp.where(is_marked, knee if name == "x" else UNBOUNDED, UNBOUNDED)
+        return Scaling(centre, scale, centre - reach, centre + reach, knees, jnp.ones(1))
 
     def view(moments: Tree, batch: Batch) -> Batch:
-        return replace(batch, x=into(moments, "x", batch.x), y=into(moments, "y", batch.y))
+        given = {name: getattr(batch, name) for name in marks}
+        scaled = {n: scaling(moments, n)(jnp.asarray(v)) for n, v in given.items() if v is not None}
+        return replace(batch, **scaled)
+
+    def merged(moments: Tree, name: str, batch: Batch) -> Tree:
+        """A wild input is drawn in first, or it would leave its feature's scale too wide."""
+        before, values, rule = moments[name], getattr(batch, name), scaling(moments, name)
+        if name == "x":
+            is_settled = (before["count"] >= SETTLED) & (before["variance"] > 0)
+            low = jnp.where(is_settled, rule.low, -UNBOUNDED)
+            high = jnp.where(is_settled, rule.high, UNBOUNDED)
+            values = jnp.clip(values, _like(low, values), _like(high, values))
+        after = _merged(before, values, batch.mask)
+        return jax.tree.map(lambda new, old: jnp.where(marks[name], new, old), after, before)
 
     def init(key: Key, batch: Batch) -> State:
-        widths = {name: getattr(batch, name).shape[-1] for name in names}
+        widths = {name: getattr(batch, name).shape[-1] for name in marks}
         moments = {
             name: {part: jnp.zeros(width, "float32") for part in ("count", "mean", "variance")}
             for name, width in widths.items()
@@ -224,23 +245,19 @@ def standardised_so_far(
         return wrapped(learner.init(key, view(moments, batch)), moments)
 
     def step(key: Key, state: State, batch: Batch) -> tuple[State, Info]:
-        before = state.extras["moments"]
-        moments = {name: _merged(before[name], getattr(batch, name), batch.mask) for name in names}
+        moments = {name: merged(state.extras["moments"], name, batch) for name in marks}
         new, info = learner.step(key, own(state), view(moments, batch))
         return wrapped(new, moments), info
 
     def predict(key: Key, state: State, x: Array, *, support: Batch | None = None) -> Prediction:
         moments = state.extras["moments"]
-        found = learner.predict(key, own(state), into(moments, "x", x), support=support)
-        if not targets:
-            return found
-        mean, deviation = (
-            _like(v, found.outputs) for v in (moments["y"]["mean"], _deviation(moments["y"]))
-        )
-        return replace(found, outputs=found.outputs * deviation + mean)
+        seen = view(moments, Batch(x=x, y=None, mask=None)).x
+        found = learner.predict(key, own(state), seen, support=support)
+        return _unscaled(found, scaling(moments, "y")) if targets else found
 
     def grow(old: State, fresh: State) -> State:
-        return wrapped(learner.grow(own(old), own(fresh)), old.extras["moments"])
+        moments = padded_state(old.extras["moments"], fresh.extras["moments"])
+        return wrapped(learner.grow(own(old), own(fresh)), moments)
 
     hooks = lifted(
         learner,
@@ -252,12 +269,13 @@ def standardised_so_far(
     return replace(hooks, init=init, step=step, predict=predict, grow=grow, subtract=None)
 
 
+def _unscaled(found: Prediction, targets: Scaling) -> Prediction:
+    outputs = found.outputs * targets.scale[None, None] + targets.centre[None, None]
+    return replace(found, outputs=outputs)
+
+
 def _like(values: Any, other: Array) -> Array:
     return jax.lax.broadcast_to_rank(values, other.ndim)
-
-
-def _deviation(moments: Tree) -> Array:
-    return jnp.sqrt(jnp.where(moments["variance"] > 0, moments["variance"], 1))
 
 
 def _merged(moments: Tree, values: Array, mask: Array) -> Tree:

@@ -3,9 +3,9 @@
 import collections
 from collections.abc import Sequence
 
-from cljax.experiment.config import flag
-from cljax.experiment.flags import GENERAL, OWN_DATA
+from cljax.checks import Kind
 from cljax.experiment.results_table import untested
+from cljax.model.settings import GENERAL, OWN_DATA, flag
 from cljax.studies.finished import Finished
 
 Groups = dict[str, list[Finished]]
@@ -95,7 +95,7 @@ def _conditions(run: Finished) -> dict[str, str]:
     settings = run.results["config"]
     found = {name: settings[name] for name in ("budget", "memory_size") if name in settings}
     for name, setting in (OWN_DATA | GENERAL["stream"] | GENERAL["episodic"]).items():
-        is_free = name in _TUNED or setting.rule.rounding
+        is_free = name in _TUNED or setting.is_(Kind.ROUNDING)
         if not is_free and (name in settings or not setting.default):
             found[name] = settings.get(name, setting.default)
     if run.results["method"] == "joint":  # It always shuffles.

@@ -10,7 +10,8 @@ import numpy as np
 
 from cljax.checks import InputError
 from cljax.experiment.results_table import untested
-from cljax.experiment.store import folder, logs
+from cljax.experiment.store import logs
+from cljax.io.stored_models import read_results
 from cljax.studies import grid_plan
 
 Repeat = tuple[str, int]
@@ -182,7 +183,7 @@ def _pooled(runs: Sequence[Finished]) -> Finished:
 
 
 def _finished(name: str | None, path: Path) -> Finished:
-    results = folder.read_results(path)
+    results = read_results(path)
     home = path if path.is_dir() else path.parent
     try:
         seeds, domains, stages = (results[key] for key in ("seeds", "domains", "stage_domains"))

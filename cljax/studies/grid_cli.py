@@ -6,8 +6,9 @@ from pathlib import Path
 
 from cljax.checks import InputError, RunFailed
 from cljax.experiment import cli
-from cljax.experiment.config import flag
 from cljax.experiment.store import folder
+from cljax.io.stored_models import read_results
+from cljax.model.settings import flag
 from cljax.studies import grid_plan, report_cli, runner
 from cljax.studies.grid_plan import Cell
 
@@ -93,7 +94,7 @@ def _command(cell: Cell, out: Path) -> runner.Command:
     if cell.tuned_by:
         if not _has_results(out / cell.tuned_by):
             raise RunFailed(f"it takes its settings from {cell.tuned_by}, which has not finished")
-        cell = cell.with_winner(folder.read_results(out / cell.tuned_by)["sweep"]["winner"])
+        cell = cell.with_winner(read_results(out / cell.tuned_by)["sweep"]["winner"])
     return [*cell.arguments, "--out", str(out / cell.folder), "--resume"]
 
 

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from cljax.checks import InputError, require
-from cljax.experiment.config import flag, settings_of
 from cljax.experiment.store import folder
 from cljax.io import atomic
 from cljax.io.formats import FORMATS, check_format
+from cljax.model.settings import flag, settings_of
 
 LISTING = "grid.json"
 _RESERVED = ("report", "checkpoints", "scalars", "tensorboard")

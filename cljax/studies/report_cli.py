@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from cljax.experiment.cli import Parser, exit_status
+from cljax.terminal import Parser, exit_status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

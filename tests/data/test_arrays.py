@@ -236,9 +236,9 @@ def test_what_no_disk_holds_is_refused():
         limits.allocate("it", (10**8, 10**7), np.uint8)
 
 
-def test_aligned_matches_classes_by_name_and_images_by_the_first():
+def test_data_sets_read_together_match_classes_by_name_and_images_by_the_first():
     colour = np.full((4, 12, 10, 3), 51, np.uint8)
-    first, second = data.aligned(
+    _, (first, second) = data.read(
         [data.dataset(X[:4] / 300, list("bcbc"), name="a"), data.dataset(colour, list("abab"))]
     )
     assert first.class_names == second.class_names == ("a", "b", "c")

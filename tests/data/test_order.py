@@ -30,15 +30,16 @@ def test_the_references_look_only_back_and_only_at_first_showings():
     assert (found["majority"][clear] == (share[clear] > 0.5)).all()
 
 
-def test_groups_take_their_classes_names_and_still_answer_to_their_numbers():
+def test_groups_take_their_classes_names():
     source = data.dataset(np.zeros((20, 2, 2)), [1, 2, 3, 10] * 5)
     domains = data.split(source, count=2)
     assert [domain.name for domain in domains] == ["classes 1 and 2", "classes 3 and 10"]
-    for name in ("classes 2-3", "classes 3 and 10"):
-        stream = data.batch_stream(domains, batch_size=2, held_out=name)
-        assert stream.trained.tolist() == [[True, False]]
+    stream = data.batch_stream(domains, batch_size=2, held_out="classes 3 and 10")
+    assert stream.trained.tolist() == [[True, False]]
     turned = data.rotated(domains[1], angles=[0, 90])
-    assert len(data.batch_stream(turned, batch_size=2, held_out="classes 2-3, 90°").stages) == 1
+    assert (
+        len(data.batch_stream(turned, batch_size=2, held_out="classes 3 and 10, 90°").stages) == 1
+    )
 
 
 def test_a_first_group_of_its_own_size_in_icarls_order():

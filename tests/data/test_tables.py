@@ -107,9 +107,13 @@ def test_options_settle_the_doubts(tmp_path):
 def test_columns_are_matched_by_name_across_stages(tmp_path):
     first = load(tmp_path, CLEAN)
     swapped = load(tmp_path, "mass,width,label\n1,2,owl\n3,4,owl\n")
-    assert data.aligned([first, swapped])[1].x.tolist() == [[2, 1], [4, 3]]
-    with pytest.raises(InputError, match="column 'height'"):
-        data.aligned([first, load(tmp_path, CLEAN.replace("mass", "height"))])
+    assert data.read([first, swapped])[1][1].x.tolist() == [[2, 1], [4, 3]]
+    schema, sets = data.read([first, load(tmp_path, CLEAN.replace("mass", "height"))])
+    assert schema.feature_names == ("width", "mass", "height")
+    np.testing.assert_array_equal(sets[0].x[:, :2], sets[1].x[:, ::2])
+    assert "lacks columns, which are gaps: height" in schema.describe()
+    with pytest.raises(InputError, match="no column 'width'"):
+        data.read([first, load(tmp_path, CLEAN.replace("width,mass", "a,b"))])
 
 
 def test_a_first_row_whose_class_comes_once_is_data_and_wavelengths_are_a_header(tmp_path):
@@ -177,7 +181,7 @@ def test_numbers_categories_booleans_dates_and_gaps(tmp_path):
     assert (features["colour=Blue"], features["colour=Red"]) == ([0, 1, 0, 0], [1, 0, 1, 0])
     assert features["day - 604800"] == [0, -7, -3.5, 7]
     assert features["day (cos of week)"] == [1, 1, 0, 1]
-    scaled = [name for name, mark in zip(found.columns, schema.standardised, strict=True) if mark]
+    scaled = [name for name, mark in zip(found.columns, schema.quantities, strict=True) if mark]
     assert scaled == ["price", "sold", "day - 604800"]
     assert schema.describe().splitlines() == [
         "data:   0 (3 train, 1 test)",
@@ -197,11 +201,15 @@ def test_a_later_table_is_read_by_the_stored_schema(tmp_path):
     )
     schema, [later] = read(tmp_path, text, schema=stored)
     assert schema.class_names == ("a", "b", "A0") and later.y.tolist() == [1, 2, 1]
-    assert later.columns == earlier.columns
-    np.testing.assert_allclose(later.x[:2, :5], [[7, 0, 0, 0, 2 / 3], [20, 1, 0, 1, 1]])
-    assert "'green'" in schema.describe() and "shop" in schema.describe()
+    new = ("colour=green", "sold is missing", "shop=p", "shop=q")
+    assert later.columns == (*earlier.columns, *new)
+    np.testing.assert_allclose(
+        later.x[:2, :5], [[7, 0, 0, 0, 2 / 3], [20, 1, 0, 1, 1]], atol=1 / 32
+    )
+    assert later.x[:, -4:].tolist() == [[1, 1, 1, 0], [0, 0, 0, 1], [0, 0, 0, 1]]
+    assert "new columns, which earlier rows count as gaps: shop" in schema.describe()
     with pytest.raises(InputError, match="upgrade cljax"):
-        data.Schema.from_json(first.to_json() | {"format": 2})
+        data.Schema.from_json(first.to_json() | {"format": 3})
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from cljax import InputError, data
+from cljax.io import migrations
 from tests.data.test_named import IMAGES, write_pack
 
 X = np.random.default_rng(0).integers(0, 256, (6, 8, 10, 3), np.uint8)
@@ -48,7 +49,7 @@ def test_text_goes_through_the_encoder_and_other_columns_follow_it():
     assert "2 classes: card (2), top (2)" in shown[0].describe()
     schema, [found] = data.read(TABLE, encode=Encoder("text"))
     assert found.x.tolist() == [[len(t), t.count(" "), 20 + 10 * i] for i, t in enumerate(TEXTS)]
-    assert schema.standardised.tolist() == [False, False, True]
+    assert schema.quantities.tolist() == [False, False, True]
     np.testing.assert_array_equal(schema.inputs(TABLE, encode=Encoder("text")), found.x)
     with pytest.raises(InputError, match="takes one column alone"):
         data.read(TABLE, encode=Encoder("text", np.int32))
@@ -59,7 +60,7 @@ def test_text_goes_through_the_encoder_and_other_columns_follow_it():
 def test_texts_come_as_a_list_a_string_a_table_or_lines(tmp_path):
     encode = Encoder("text", np.int32)
     schema, [found] = data.read((TEXTS, TABLE["intent"]), encode=encode)
-    assert found.x.dtype == np.int32 and not schema.standardised.any()
+    assert found.x.dtype == np.int32 and not schema.quantities.any()
     (tmp_path / "a.txt").write_text("\n".join(TEXTS))
     TABLE[["text"]].to_csv(tmp_path / "a.csv", index=False)
     for given in (TEXTS, TABLE["text"], TABLE, tmp_path / "a.txt", str(tmp_path / "a.csv")):
@@ -120,16 +121,26 @@ def test_a_tables_rows_come_with_or_without_their_label_and_header(tmp_path):
     (batch,) = schema.batches(tmp_path / "t.csv")
     assert [name[-2:] for name in batch.names] == [":2", ":5"] and batch.x[:, 0].tolist() == [1, 3]
     assert "line 3" in batch.errors[0][1]
-    with pytest.raises(InputError, match="no column 'b'"):
-        schema.inputs({"a": 1})
+    assert schema.inputs({"a": 1}).tolist() == [[1, 0, 0]]
+    with pytest.raises(InputError, match="no column 'a'"):
+        schema.inputs({"c": [1]})
+
+
+def first_schema(problem):
+    results = {"method": "er", "config": {}, "problem": problem | {"outputs": 2}}
+    return data.Schema.from_json(migrations.results(results)["schema"])
 
 
 def test_a_run_of_format_1_gives_a_schema(tmp_path):
     problem = {"shape": [2], "dtype": "float32", "regression": False, "stretched": False}
     problem |= {"class_names": ["y", "x"], "columns": ["a", "b"], "input_scaling": [[5, 6], [1, 1]]}
     (tmp_path / "t.csv").write_text("b,kind,a\n1,x,2\n3,w,\n4,x,9\n")
-    schema, [found] = data.read(tmp_path / "t.csv", schema=data.Schema.from_problem(problem))
-    assert found.x.tolist() == [[2, 1], [5, 3], [9, 4]] and schema.class_names == ("y", "x", "w")
+    schema, [found] = data.read(tmp_path / "t.csv", schema=first_schema(problem))
+    assert found.x.tolist() == [[2, 1, 0], [5, 3, 1], [9, 4, 0]] and schema.class_names == (
+        "y",
+        "x",
+        "w",
+    )
     problem |= {"shape": [28, 28, 3], "dtype": "uint8", "columns": None, "stretched": True}
-    x = data.Schema.from_problem(problem | {"input_scaling": None}).inputs(IMAGES[0] // 2)
+    x = first_schema(problem | {"input_scaling": None}).inputs(IMAGES[0] // 2)
     assert x.shape == (1, 28, 28, 3) and x.max() == 255

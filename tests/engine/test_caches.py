@@ -19,7 +19,7 @@ from cljax.experiment import launch
 from cljax.experiment.config import resolve
 from tests.engine.test_loop import FIVE, TOY, counter
 from tests.helpers import SMALL, results, saved, start, train
-from tests.serving.weeks import rows, table
+from tests.model.weeks import rows, table
 
 
 def test_a_second_run_of_a_learner_traces_nothing():

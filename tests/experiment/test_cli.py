@@ -6,8 +6,9 @@ import pytest
 from PIL import Image
 
 from cljax.experiment import cli, config
-from cljax.experiment.presets import BENCHMARKS, BUDGETS, SMOKE
+from cljax.experiment.presets import BENCHMARKS, BUDGETS
 from cljax.methods.registry import METHODS
+from cljax.model.defaults import SMOKE
 from tests.helpers import finish, results, saved, start, train
 
 QUICK = ("--budget", "smoke", "--examples", 200)

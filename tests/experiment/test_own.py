@@ -72,7 +72,7 @@ def home(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def tabular(home):
-    flags = ("--data", home / "one.csv", home / "two.csv", home / "one.csv", "--spare-classes", 1)
+    flags = ("--data", home / "one.csv", home / "two.csv", home / "one.csv")
     assert train(home / "er", "--method", "er", *flags, "--width", 16, "--seeds", 4, 5) == 0
     return home / "er"
 
@@ -99,16 +99,14 @@ def test_a_finished_run_predicts_without_its_data_and_learns_a_new_class(tabular
     for layer in ("Dense_0", "Dense_1", "head"):
         logits = hidden @ weights[f"params.{layer}.kernel"] + weights[f"params.{layer}.bias"]
         hidden = np.maximum(logits, 0)
-    np.testing.assert_allclose(
-        answer.probabilities, scipy.special.softmax(logits[:, :3], 1), atol=0.02
-    )
+    np.testing.assert_allclose(answer.probabilities, scipy.special.softmax(logits, 1), atol=0.02)
     assert (answer.values == y)[y != "zz"].mean() > 0.9 and not answer.disagreement.any()
     later = run.train(tmp_path / "new.csv", learning_rate=0.003)
     assert (later.predict(x).values == y).mean() > 0.9 and later.class_names[3] == "zz"
     np.testing.assert_array_equal(run.predict(x).probabilities, answer.probabilities)
     assert later.result.domains == ("new", "one", "two") and later.result.scores[0, 1:].min() > 0.9
     assert later.train(data.dataset(x, ["new"] * 120), epochs=1).class_names[4] == "new"
-    with pytest.raises(InputError, match="shape of the run's state"):
+    with pytest.raises(InputError, match="another --width"):
         run.train(tmp_path / "new.csv", width=3)
     with pytest.raises(InputError, match=r"shape \(3,\), not \(4,\)"):
         run.predict(x[:, :3])

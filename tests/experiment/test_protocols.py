@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 import cljax
 from cljax import data, networks
-from cljax.experiment import build_data, cli
+from cljax.experiment import cli
+from cljax.model import staging
 from cljax.types import EVALUATE, TRAIN
 from tests.helpers import KEY, results, saved, toy_images, train
 
@@ -123,7 +124,7 @@ def test_a_users_settings_may_have_the_names_of_newer_flags(tmp_path):
     flags = f"--method {tmp_path}/old.py:old --benchmark split-cifar100 --budget paper"
     config, _ = cli.parse(f"{flags} --memory-size 7 --memory-per-class 5".split())
     own = {"memory_size": 7, "memory_per_class": 5, "passes": 3, "init": 0.1}
-    assert build_data.fitted(config, [TOY]).settings.items() >= own.items()
+    assert staging.fitted(config, [TOY]).settings.items() >= own.items()
 
 
 def test_a_file_of_flags_may_give_the_class_order_as_a_number(tmp_path):

@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from cljax.experiment import build_learner, cli
+from cljax.experiment import cli
+from cljax.model import building
 from tests.helpers import results, saved, train
 
 PLUGINS = """
@@ -67,7 +68,7 @@ def test_the_rate_follows_its_schedule_within_each_stage(home, tmp_path, flags, 
 
 def test_clipping_decay_and_momentum_come_in_pytorchs_order():
     values = {"learning_rate": 0.1, "clip": 1.0, "weight_decay": 0.5, "momentum": 0.9}
-    optimizer = build_learner._optimizer("sgd", "constant", None, values)
+    optimizer = building._optimizer("sgd", "constant", None, values)
     weights, gradient, velocity = jnp.array([2.0, 0.0]), np.array([3.0, 4.0]), 0
     state = optimizer.init(weights)
     for _ in range(2):

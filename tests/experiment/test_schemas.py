@@ -11,10 +11,11 @@ import pytest
 
 import cljax
 from cljax import data, encoders
-from cljax.data.readers import roles
+from cljax.data.schema import roles
 from cljax.experiment import build_data
 from cljax.experiment.config import resolve
-from cljax.methods.wrappers import standardised_so_far
+from cljax.methods.wrappers import in_running_units
+from cljax.model import staging
 from tests.encoders import tiny
 from tests.experiment.test_resume import assert_same, stopped
 from tests.helpers import KEY, results, saved, train
@@ -49,7 +50,7 @@ def test_a_mixed_table_trains_and_resumes_by_its_stored_schema(tmp_path, capsys,
         if m
     ]
     assert [name.split()[0] for name in scaled] == ["day", "mass"]
-    monkeypatch.delattr(roles, "decided")
+    monkeypatch.delattr(roles, "with_label")
     assert train(tmp_path / "b", *flags, "--resume") == 0
     assert_same(tmp_path / "a", tmp_path / "b")
 
@@ -92,13 +93,13 @@ def test_running_statistics_are_those_of_the_real_rows_so_far():
             outputs=x[None], weights=np.ones(1)
         ),
     )
-    learner = standardised_so_far(echo, features=(True, False, True))
+    learner = in_running_units(echo, features=np.array([True, False, True]))
     state = learner.init(KEY, jax.tree.map(lambda leaf: leaf[0], batches))
     state = jax.lax.scan(lambda s, batch: learner.step(KEY, s, batch), state, batches)[0]
     seen = x[mask].astype(float)
     expected = np.c_[(x[0, :, 0] - seen[:, 0].mean()) / seen[:, 0].std(), x[0, :, 1], np.zeros(5)]
     np.testing.assert_allclose(learner.predict(KEY, state, x[0]).outputs[0], expected, atol=2e-3)
-    learner = standardised_so_far(plain, targets=True)
+    learner = in_running_units(plain, features=np.ones(3, bool), targets=True)
     state = learner.init(KEY, jax.tree.map(lambda leaf: leaf[0], batches))
     state = jax.lax.scan(lambda s, batch: learner.step(KEY, s, batch), state, batches)[0]
     assert abs(learner.predict(KEY, state, x[0]).mean() - 3e4).max() < 30
@@ -139,7 +140,9 @@ def test_texts_train_through_an_encoder_whose_record_is_stored(home, tmp_path):
     found, record = results(tmp_path), encoders.load(home / "bert").record
     assert found["encoder"] == record == json.loads((tmp_path / "run.json").read_text())["encoder"]
     size, deviations = record["size"], found["problem"]["input_scaling"][1]
-    assert found["problem"]["shape"] == [size + 2] and deviations[:size] == [size**-0.5] * size
+    assert found["problem"]["shape"] == [size + 2] and deviations[:size] == pytest.approx(
+        [size**-0.5] * size
+    )
     assert deviations[size] > 500 and deviations[size + 1] == 1
     assert cljax.load_run(tmp_path).class_names == ("ant", "bee", "cat")
 
@@ -153,7 +156,7 @@ def test_pixels_are_turned_before_they_are_encoded(home):
     batch = next(view.iterate(view.tests[0]))
     expected = encoders.load(home / "vit")(np.asarray(batch.x))
     np.testing.assert_allclose(datasets[2].x[datasets[2].split == 2], expected, atol=1e-5)
-    stream = build_data.stream_of(build_data.fitted(config, datasets), datasets, 0)
+    stream = build_data.stream_of(staging.fitted(config, datasets), datasets, 0)
     assert stream.domains[2] == "50°" and len(stream.stages) == 6
 
 
@@ -262,4 +265,5 @@ def test_an_ordered_stream_has_plain_sgd_unless_an_optimiser_is_named():
         return settings["optimizer"], settings["learning_rate"], settings["clip"]
 
     assert chosen(order="given") == chosen(time_column="day") == ("sgd", 0.1, 1.0)
+    assert chosen(order="given", optimizer="sgd") == ("sgd", 0.1, 1.0)
     assert chosen(order="given", optimizer="adam") == chosen() == ("adam", 1e-3, 0)

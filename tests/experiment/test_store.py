@@ -11,7 +11,8 @@ import pytest
 import cljax
 from cljax.engine.history import Record
 from cljax.experiment import cli, presets
-from cljax.experiment.store.checkpoints import Checkpoints, filled
+from cljax.io.checkpoints import Checkpoints, filled
+from cljax.model import defaults
 from tests.experiment.test_resume import ER, assert_same, flip_a_byte, stopped
 from tests.helpers import finish, results, saved, start, train
 
@@ -28,7 +29,7 @@ def test_a_resumed_run_takes_what_is_not_typed_from_its_folder(tmp_path, whole, 
     assert stopped("runs/er-rotated-digits", *ER) == 1
     shutil.copytree("runs/er-rotated-digits", "bare")
     monkeypatch.setitem(presets.BENCHMARKS["rotated-digits"].defaults, "learning_rate", 0.7)
-    monkeypatch.setitem(presets.SMOKE["stream"], "epochs", 2)
+    monkeypatch.setitem(defaults.SMOKE["stream"], "epochs", 2)
     assert cli.main([*map(str, ER), "--resume", "--devices", "1"]) == 0
     assert train("bare", "--resume") == 0
     for out in ("runs/er-rotated-digits", "bare"):

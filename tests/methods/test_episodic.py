@@ -18,10 +18,11 @@ from cljax.engine import programs
 from cljax.engine.devices import Layout
 from cljax.engine.evaluation import Judge
 from cljax.engine.loop import Group
-from cljax.experiment import build_data, build_learner
+from cljax.experiment import build_data
 from cljax.experiment import config as configs
 from cljax.methods.episodic import input_model
 from cljax.methods.registry import METHODS
+from cljax.model import building
 from tests.helpers import KEY, LINEAR, SMALL, episodes, losses_of, numerical_gradient, stacked
 from tests.methods.episodic_helpers import SIZES, A, B, adapted, continual
 
@@ -288,7 +289,7 @@ def test_the_paper_budget_takes_an_adam_step_on_real_data(data_dir):
     """With a meta-batch of 1 for 32, to be quick. `benchmarks.published` takes the whole step."""
     config = configs.resolve("vcbml", "four-domains", budget="paper", given={"meta_batch": 1})
     stream = build_data.stream_of(config, build_data.datasets_of(config, data_dir), 0)
-    layout, run = Layout(), build_learner.run_of(config, stream, 0)
+    layout, run = Layout(), building.run_of(config, stream, 0)
     inputs = layout.share(stream.inputs())
     group = Group([replace(run, hooks=False, every_stage=False)], layout, inputs)
     before = group.to_host(group.state)[0].params.mean["head"]["kernel"]

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from cljax.checks import InputError
 from cljax.data import limits
 from cljax.data.catalogue import generated, papers
 from cljax.data.catalogue.downloads import SOURCES, fetched
 from cljax.data.datasets import Dataset, dataset
+from cljax.data.readers import images
 from cljax.data.readers.files import idx_files, read_idx_folder, read_versioned, write_versioned
 
 Folder = str | os.PathLike[str] | None
@@ -25,7 +25,6 @@ _IDX_FOLDERS = {
 _GENERATED = ("digits", "glyphs", "textures", "palettes", "sinusoid")
 AS_FILES = ("banking77", "electricity", "pacs")
 NAMES = (*_IDX_FOLDERS, "cifar100", *FEW_SHOT, *AS_FILES, *_GENERATED)
-_SIDE = 28
 
 
 def is_name(source: object) -> bool:
@@ -124,16 +123,5 @@ def _few_shot(root: Path, name: str, as_stored: bool) -> Dataset:
     x, y, names, class_split = _read_pack(path, "class_split")
     if class_split.shape != names.shape:
         raise InputError(f"{path} has {len(names)} class_names but {class_split.size} class_split")
-    x = np.stack([stretched(image) for image in x]) if len(x) and not as_stored else x
+    x = np.stack([images.stretched(image) for image in x]) if len(x) and not as_stored else x
     return dataset(x, y, class_split[y], name=name, class_names=names.tolist())
-
-
-def stretched(image: np.ndarray) -> np.ndarray:
-    """An image at 28x28x3, stretched over 0 to 255 as in VC-BML's published setting."""
-    image = np.repeat(image, 3 // image.shape[2], axis=2)
-    if image.shape[:2] != (_SIDE, _SIDE):
-        image = np.asarray(Image.fromarray(image).resize((_SIDE, _SIDE), Image.Resampling.LANCZOS))
-    low, high = image.min(), image.max()
-    if high - low == 255:
-        return image
-    return np.rint((image - low) * np.float32(255 / max(int(high - low), 1))).astype(np.uint8)

@@ -9,8 +9,8 @@ import numpy as np
 
 from cljax.checks import Count, InputError, Natural, Share, require, rule_of
 from cljax.data import arrays
-from cljax.data.datasets import SplitBy
 from cljax.data.readers.images import Picture
+from cljax.data.splits import SplitBy
 
 if TYPE_CHECKING:
     from cljax.data.readers.frames import Frame
@@ -25,9 +25,11 @@ class Options:
     split_by: SplitBy = None
     split_seed: Natural = 0
     test_share: Share = 0.2
+    smallest_tested: Count = 2
     ways: Count = 5
     regression: bool = False
     ordered: bool = False
+    standardize: bool = True
     inputs: Literal["auto", "images", "sequences", "ids"] = "auto"
     image_size: Natural = 0
     class_depth: Natural = 0
@@ -88,6 +90,11 @@ class Contents:
     quantities: bool = False
     notes: list[str] = field(default_factory=list)
 
+    def __len__(self) -> int:
+        if self.frames:
+            return sum(map(len, self.frames))
+        return len(self.pictures if self.x is None else self.x)
+
     def inputs_of(self, rows: np.ndarray) -> "Contents":
         """The inputs of some rows, which are in ascending order."""
         starts = np.cumsum([0, *map(len, self.frames)])
@@ -109,9 +116,3 @@ def joined(name: object, parts: dict[str, tuple[np.ndarray, np.ndarray]]) -> dic
         raise InputError(f"the inputs and labels of {name} disagree ({found})")
     split = np.repeat(order, [len(y) for y in ys])
     return {"x": arrays.concatenated(name, xs), "y": np.concatenate(ys), "split": split}
-
-
-def listed(names: Sequence[str], most: int = 8) -> str:
-    """Some names for a message, on one line."""
-    shown = ", ".join(" ".join(name.split())[:60] for name in names[:most])
-    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")

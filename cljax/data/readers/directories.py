@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from cljax.checks import InputError
+from cljax.checks import InputError, blaming, listed
 from cljax.data.readers import images
-from cljax.data.readers.contents import Contents, Options, listed
-from cljax.data.readers.files import blaming
+from cljax.data.readers.contents import Contents, Options
 from cljax.data.splits import SPELLINGS
 
 _STRAY = ("__MACOSX", "__pycache__", "$RECYCLE.BIN", "System Volume Information", "@eaDir")

@@ -1,53 +1,29 @@
 """Files of arrays: idx, npz and npy. None is ever unpickled, or allocated before a size check."""
 
-import contextlib
 import gzip
 import math
-import os
 import re
 import struct
-import uuid
 import zipfile
-import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cljax.checks import InputError
+from cljax.checks import InputError, blaming
 from cljax.data import limits
 from cljax.data.readers.contents import joined
 from cljax.data.splits import SPELLINGS, split_named
+from cljax.io import atomic
+from cljax.io.formats import FORMATS, check_format
 
-FORMAT = 1
 ID_KEYS = ("ids", "tokens", "input_ids")
 INPUT_KEYS = ("images", "x", *ID_KEYS)
 _PAIRS = (("images", "labels"), ("x", "y"), *((x, y) for x in ID_KEYS for y in ("labels", "y")))
-_DAMAGE = (
-    OSError,
-    EOFError,
-    ValueError,
-    RuntimeError,
-    zlib.error,
-    zipfile.BadZipFile,
-    struct.error,
-)
 _IDX = re.compile(r"(.*?)(images|labels)[-._]idx\d[-._]\w+(\.gz)*", re.IGNORECASE)
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _PIECE = 2**24
-
-
-@contextlib.contextmanager
-def blaming(name: object, remedy: str) -> Iterator[None]:
-    """Turns the many ways in which libraries report a damaged file into one line."""
-    try:
-        yield
-    except InputError:
-        raise
-    except _DAMAGE as error:
-        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0][:200]
-        raise InputError(f"cannot read {name} ({cause}): {remedy}") from error
 
 
 def unpacked(file: Any) -> Any:
@@ -151,21 +127,14 @@ def read_npz(path: Path, keys: Iterable[str]) -> list[np.ndarray]:
 def write_versioned(path: Path, arrays: dict[str, Any]) -> None:
     """Writes prepared data, which gets its name only once it is whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("wb") as file:
-            np.savez(file, format=FORMAT, **arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with atomic.writing(path) as file:
+        np.savez(file, format=FORMATS["prepared data"], **arrays)
 
 
 def read_versioned(path: Path, keys: Iterable[str]) -> list[np.ndarray]:
     """`read_npz` for prepared data. A file with no number has the first format."""
-    if "format" in _keys(path) and (number := read_npz(path, ["format"])[0]) != FORMAT:
-        raise InputError(f"{path} has format {number}: upgrade cljax to open it")
+    if "format" in _keys(path):
+        check_format("prepared data", read_npz(path, ["format"])[0], path)
     return read_npz(path, keys)
 
 

@@ -13,9 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cljax.checks import InputError
-from cljax.data.readers.contents import listed
-from cljax.data.readers.files import blaming
+from cljax.checks import InputError, blaming, listed
 
 Cells: TypeAlias = pa.ChunkedArray
 
@@ -31,6 +29,9 @@ class Frame:
         folder: What the paths of its images start from.
         split: The split that its file's name gives it.
         label: The column that its format or its caller makes the label.
+        of_records: Whether its rows came as records, in which any field may be absent.
+        of_texts: Whether it came as a list of strings, which are then texts.
+        parsed: The numbers that its columns have been parsed into, so that none is parsed twice.
     """
 
     name: str
@@ -43,7 +44,10 @@ class Frame:
     folder: Path = Path()
     split: str | None = None
     label: str = ""
+    of_records: bool = False
+    of_texts: bool = False
     notes: list[str] = field(default_factory=list)
+    parsed: dict[Any, np.ndarray] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -105,7 +109,15 @@ def of_records(name: str, records: Sequence[Any]) -> Frame:
         if not isinstance(record, Mapping):
             raise InputError(f"row {row} of {name} is not a record: give each value a name")
     keys = dict.fromkeys(key for record in records for key in record)
-    return of_columns(name, ((key, [record.get(key) for record in records]) for key in keys))
+    if records and not keys:
+        return Frame(name=name, columns={}, lines=np.arange(len(records)), of_records=True)
+    columns = ((key, [record.get(key) for record in records]) for key in keys)
+    return replace(of_columns(name, columns), of_records=True)
+
+
+def of_rows(name: str, rows: np.ndarray) -> Frame:
+    """An array of cells [N, columns], as a table with no header."""
+    return replace(of_columns(name, enumerate(rows.T, 1)), headed=False)
 
 
 def of_object(name: str, table: Any) -> Frame:
@@ -144,10 +156,9 @@ def of_json(name: str, content: bytes) -> Frame:
                 f"({getattr(error, 'msg', error)}): give one record a line, or one list of records"
             ) from error
     if whole:
-        return of_records(name, records[1])
-    return replace(
-        of_records(name, list(records.values())), lines=np.array([*records]), unit="line"
-    )
+        return replace(of_records(name, records[1]), of_records=False)
+    frame = of_records(name, list(records.values()))
+    return replace(frame, lines=np.array([*records]), unit="line", of_records=False)
 
 
 def _spread(name: str, key: str, values: Any) -> list[tuple[str, Cells]]:

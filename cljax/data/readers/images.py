@@ -29,6 +29,7 @@ UNREADABLE = (
 )  # fmt: skip
 """Images that are refused, rather than passed over."""
 FULL_WHITE = 2**16 - 1
+STRETCHED_SIDE = 28
 _LARGEST_KEPT = 128
 _DEFAULT_SIDE = 64
 
@@ -137,6 +138,21 @@ def reshaped(name: str, x: np.ndarray, shape: Sequence[int]) -> np.ndarray:
         return np.broadcast_to(fitted, shape)
 
     return arrays.mapped(name, x, lambda part: np.stack([one(image) for image in part]))
+
+
+def stretched(image: np.ndarray) -> np.ndarray:
+    """An image at 28x28x3, stretched over 0 to 255 as in VC-BML's published setting."""
+    image = np.repeat(image, 3 // image.shape[2], axis=2)
+    if image.shape[:2] != (STRETCHED_SIDE, STRETCHED_SIDE):
+        image = np.asarray(
+            Image.fromarray(image).resize(
+                (STRETCHED_SIDE, STRETCHED_SIDE), Image.Resampling.LANCZOS
+            )
+        )
+    low, high = image.min(), image.max()
+    if high - low == 255:
+        return image
+    return np.rint((image - low) * np.float32(255 / max(int(high - low), 1))).astype(np.uint8)
 
 
 def _is_deep(image: Image.Image) -> bool:

@@ -5,17 +5,20 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
 
 from cljax.checks import InputError
-from cljax.data.datasets import Dataset, as_array
+from cljax.data.arrays import as_array
 from cljax.data.readers import images
 from cljax.data.readers.contents import LABEL_NAMES, Contents, Options
 from cljax.data.readers.files import ID_KEYS, INPUT_KEYS
-from cljax.data.splits import SPELLINGS, SPLITS
+from cljax.data.splits import SPELLINGS
+
+if TYPE_CHECKING:
+    from cljax.data.readers.frames import Frame
 
 
 def is_table(value: Any) -> bool:
@@ -35,25 +38,51 @@ def picture(name: object, value: Any) -> images.Picture:
     )
 
 
-def of_dataset(data: Dataset) -> Contents:
-    split = np.array(SPLITS)[data.split]
-    found = Contents(name=data.name, where=data.name, x=data.x, y=data.y, split=split)
-    if data.targets is not None:
-        return replace(found, y=data.targets, groups=data.y, quantities=True)
-    return replace(found, class_names=data.class_names, ids=data.x.dtype == np.int32)
+def table_of(table: Any, name: str) -> "Frame":
+    """What `is_table` accepts, a list of records, or an array of cells [N, columns]."""
+    from cljax.data.readers import frames  # Arrow is slow to import.
+
+    if is_table(table):
+        return frames.of_object(name, table)
+    if isinstance(table, np.ndarray) and table.ndim == 2:
+        return frames.of_rows(name, table)
+    return frames.of_records(name, list(table))
+
+
+def of_inputs(x: Any, name: str, modality: str = "") -> Contents:
+    """Inputs whose kind must be told from themselves, and from the encoder's `modality`."""
+    found = Contents(name=name, where=name)
+    if is_table(x):
+        return replace(found, frames=[table_of(x, name)])
+    if not hasattr(x, "__len__") or isinstance(x, str | bytes) or not len(x):
+        raise InputError(f"{name} needs some inputs: give a list, an array or a DataFrame")
+    first: Any = next(iter(x))
+    if isinstance(first, Mapping):
+        return replace(found, frames=[table_of(x, name)])
+    if isinstance(first, str) and (modality == "text" or not (modality or is_picture(first))):
+        frame = table_of({"text": list(x)}, name)
+        return replace(found, frames=[replace(frame, of_texts=True)])
+    of_sizes = isinstance(x, Sequence) and np.ndim(first) in (2, 3)
+    of_sizes = of_sizes and len({np.shape(each) for each in x}) > 1
+    is_path = isinstance(first, str | os.PathLike)
+    if is_path or is_picture(first) or (of_sizes and np.asarray(first).dtype == np.uint8):
+        pictures = [picture(f"image {row} of {name}", value) for row, value in enumerate(x)]
+        return replace(found, pictures=pictures)
+    array = as_array(name, x)
+    if array.ndim == 2 and array.dtype.kind in "OU":
+        return replace(found, frames=[table_of(np.asarray(x, object), name)])
+    return replace(found, x=array)
 
 
 def of_object(source: Any, name: str, options: Options) -> Contents:
     if isinstance(source, Mapping) and source and all(str(k).lower() in SPELLINGS for k in source):
         return _of_splits(source, name, options)
     if is_table(source):
-        from cljax.data.readers import frames
-
         if options.time_column and options.time_column in getattr(
             getattr(source, "index", None), "names", ()
         ):
             source = source.reset_index()
-        return Contents(name=name, where=name, frames=[frames.of_object(name, source)])
+        return Contents(name=name, where=name, frames=[table_of(source, name)])
     if isinstance(source, tuple) and len(source) == 2:
         return _of_pair(*source, name)
     if not (hasattr(source, "__len__") and hasattr(source, "__getitem__")):
@@ -65,32 +94,17 @@ def of_object(source: Any, name: str, options: Options) -> Contents:
 
 
 def _of_pair(x: Any, y: Any, name: str) -> Contents:
-    found, y = Contents(name=name, where=name), as_array(name, y)
-    if not (hasattr(x, "__len__") and y.ndim and len(y)):
+    found, y = of_inputs(x, name), as_array(name, y)
+    if not (y.ndim and len(y)):
         raise InputError(f"{name} needs some inputs, and a label for each")
-    first: Any = None if is_table(x) or not len(x) else next(iter(x))
-    if (
-        is_table(x)
-        or isinstance(first, Mapping)
-        or (isinstance(first, str) and not is_picture(first))
-    ):
-        from cljax.data.readers import frames
-
-        if isinstance(first, str):
-            x = {"text": list(x)}
-        frame = frames.of_object(name, x) if is_table(x) else frames.of_records(name, list(x))
-        if y.shape not in ((len(frame),), (len(frame), 1)):
-            raise InputError(f"{name} has {len(frame)} inputs, but labels of shape {y.shape}")
-        frame.label = "label" + "_" * sum(key.lower().startswith("label") for key in frame.columns)
-        frame.columns |= frames.of_columns(name, [(frame.label, y.ravel())]).columns
-        return replace(found, frames=[frame])
-    mixed = (
-        isinstance(x, Sequence) and np.ndim(first) in (2, 3) and len({np.shape(v) for v in x}) > 1
-    )
-    if is_picture(first) or (mixed and np.asarray(first).dtype == np.uint8):
-        pictures = [picture(f"image {row} of {name}", value) for row, value in enumerate(x)]
-        return replace(found, pictures=pictures, y=y)
-    return replace(found, x=as_array(name, x), y=y)
+    if not found.frames:
+        return replace(found, y=y)
+    [frame] = found.frames
+    if y.shape not in ((len(frame),), (len(frame), 1)):
+        raise InputError(f"{name} has {len(frame)} inputs, but labels of shape {y.shape}")
+    frame.label = "label" + "_" * sum(key.lower().startswith("label") for key in frame.columns)
+    frame.columns |= table_of({frame.label: y.ravel()}, name).columns
+    return found
 
 
 def _of_items(source: Any, name: str, options: Options) -> Contents:
@@ -129,10 +143,8 @@ def _of_items(source: Any, name: str, options: Options) -> Contents:
 
     items = (source[row] for row in range(len(source)))
     if x_key is None:
-        from cljax.data.readers import frames
-
         records = [{**item, y_key: label(item)} if y_key else item for item in items]
-        return Contents(name=name, where=name, frames=[frames.of_records(name, records)])
+        return Contents(name=name, where=name, frames=[table_of(records, name)])
     if isinstance(first[x_key], Image.Image):  # They are fetched again when they are needed.
         x = [functools.partial(lambda row: source[row][x_key], row) for row in range(len(source))]
         return _of_pair(x, [label(item) for item in items], name)

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cljax.checks import InputError
-from cljax.data.readers import directories, files
-from cljax.data.readers.contents import Contents, Options, listed
+from cljax.checks import InputError, blaming, listed
+from cljax.data.readers import directories, files, objects
+from cljax.data.readers.contents import Contents, Options
 from cljax.data.splits import SPELLINGS, split_named
 
 if TYPE_CHECKING:
@@ -25,6 +25,15 @@ TABLES = (".csv", ".tsv", ".tab", ".txt", ".data", ".arff", ".parquet", ".pq", *
 def suffix_of(name: str | Path) -> str:
     """In lower case, and less any ".gz"."""
     return Path(str(name).lower().removesuffix(".gz")).suffix
+
+
+def opened(source: Any, options: Options, known: Collection[str]) -> list[Contents]:
+    """The domains of a labelled source: a path, or data that are in Python."""
+    if not isinstance(source, str | os.PathLike):
+        return [objects.of_object(source, "data", options)]
+    if not os.fspath(source) or not os.path.exists(Path(source).expanduser()):
+        raise InputError(f"{source} does not exist")
+    return contents_of(Path(source).expanduser(), options, known)
 
 
 def contents_of(path: Path, options: Options, known: Collection[str]) -> list[Contents]:
@@ -91,7 +100,7 @@ def lines_of(path: Path, content: Any, column: str, options: Options) -> "Frame"
 
 
 def _bytes_of(path: Path, content: Any) -> bytes:
-    with files.blaming(path, "check that it is whole, and may be read"):
+    with blaming(path, "check that it is whole, and may be read"):
         raw: Any = io.BytesIO(content()) if callable(content) else io.FileIO(content)
         with io.BufferedReader(raw) as file:
             found = files.unpacked(file).read(MOST_TABLE_BYTES + 1)

@@ -16,20 +16,29 @@ import filelock
 
 from cljax import plugins
 from cljax.checks import InputError
-from cljax.experiment.config import Config, Options, flag
-from cljax.experiment.stored_settings import changed_settings
-from cljax.io import atomic
+from cljax.experiment.config import Config, Options
+from cljax.experiment.stored_settings import changed_settings, request_of
+from cljax.io import atomic, migrations
+from cljax.io.formats import FORMATS, check_format
+from cljax.io.stored_models import MODELS, TESTS, read_results
+from cljax.model.settings import flag
 
 if TYPE_CHECKING:
     from cljax.data import Dataset
 
-FORMAT = 1
-TESTS = "tests.npz"
-_RESULT_KEYS = ("method", "benchmark", "seeds", "config", "domains", "stage_domains", "metrics")
 _REQUEST_KEYS = {"method": str, "benchmark": str, "budget": str, "seeds": list}
 _REQUEST_KEYS |= {"settings": dict, "sweep": dict, "data": dict}
 _LOGS = ("scalars", "tensorboard")
-_OURS = ("run.json", "results.json", "checkpoints", "accuracy.png", *_LOGS, "splits.npz", TESTS)
+_OURS = (
+    "run.json",
+    "results.json",
+    "checkpoints",
+    "accuracy.png",
+    *_LOGS,
+    "splits.npz",
+    TESTS,
+    MODELS,
+)
 
 
 def choose(config: Config, options: Options) -> Path:
@@ -89,7 +98,7 @@ def claim(
 ) -> None:
     """Marks a folder as this experiment's, or checks that it already is."""
     code = {reference: plugins.fingerprint(reference) for reference in config.code}
-    wanted = {"format": FORMAT, **asdict(config), "data": data, "code": code, **schema}
+    wanted = {"format": FORMATS["run"], **asdict(config), "data": data, "code": code, **schema}
     outdated = [reference for reference in code if code[reference] != _as_first_met(reference)]
     if not has_progress(path):
         if outdated:  # As in a notebook: the old code would run under the new file's hash.
@@ -138,13 +147,15 @@ def read_request(path: Path) -> dict[str, Any]:
     """What a run was asked to do, from its `run.json`."""
     try:
         stored = json.loads((path / "run.json").read_bytes())
-        if stored["format"] <= FORMAT:
-            return stored | {key: kind(stored[key]) for key, kind in _REQUEST_KEYS.items()}
+        check_format("run", int(stored["format"]), path)
+        typed = {key: kind(stored[key]) for key, kind in _REQUEST_KEYS.items()}
+        return migrations.request(stored | typed)
+    except InputError:
+        raise
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(
             f"{path / 'run.json'} is missing or damaged ({error}): restore it, or change --out"
         ) from error
-    raise InputError(f"{path} has format {stored['format']}: upgrade cljax to open it")
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -152,7 +163,7 @@ def read_config(path: Path) -> dict[str, Any]:
     if path.is_dir():
         if not (path / "run.json").exists():
             raise InputError(f"{path} has no run.json: give --config the folder of a single run")
-        return read_request(path)
+        return read_request(path) | {"begun": {}, "spare_outputs": 0}
     try:
         text = path.read_text("utf-8-sig")
         found = json.loads(text) if path.suffix.lower() == ".json" else tomllib.loads(text)
@@ -164,19 +175,6 @@ def read_config(path: Path) -> dict[str, Any]:
     return {"flags": found, "method": found.pop("method", None)}
 
 
-def request_of(results: dict[str, Any]) -> dict[str, Any]:
-    """The request that gives some results again, with a sweep's winner in place of the sweep."""
-    request = {name: results[name] for name in ("method", "benchmark", "seeds")}
-    request |= {"sources": results.get("sources", []), "budget": results["config"]["budget"]}
-    request |= {name: results[name] for name in ("fitted", "parent") if name in results}
-    return request | {"settings": results["config"], "sweep": {}}
-
-
-def own_stages(results: dict[str, Any]) -> int:
-    """How many of the stages in some results the run took itself."""
-    return len(results["stage_domains"]) - results.get("earlier_stages", 0)
-
-
 def note_splits(path: Path, datasets: Sequence["Dataset"]) -> None:
     """Records each split that cljax made: "0" is the first data set's, and so on."""
     import numpy as np  # The command line reads run folders before NumPy has loaded.
@@ -185,28 +183,6 @@ def note_splits(path: Path, datasets: Sequence["Dataset"]) -> None:
     if made and not (path / "splits.npz").exists():
         with atomic.writing(path / "splits.npz") as file:
             np.savez_compressed(file, allow_pickle=False, **made)
-
-
-def read_results(path: Path) -> dict[str, Any]:
-    """A finished run's results, from its folder or from the file itself."""
-    file = path / "results.json" if path.is_dir() else path
-    if not file.exists():
-        stopped = (path / "run.json").exists()
-        raise InputError(
-            f"{path} "
-            + ("is not finished: go on with --resume" if stopped else "is not a run folder")
-        )
-    try:
-        found = json.loads(file.read_bytes())
-        newer = found["format"] > FORMAT
-        missing = [] if newer else [key for key in _RESULT_KEYS if key not in found]
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{file} is damaged ({error}): --resume writes it again") from error
-    if newer:
-        raise InputError(f"{file} has format {found['format']}: upgrade cljax to open it")
-    if missing:
-        raise InputError(f"{file} lacks {', '.join(missing)}, so it is not a run's results")
-    return found
 
 
 def _clear(path: Path) -> None:

@@ -71,5 +71,10 @@ def agem(
 
     predict = partial(parts.predict, model)
     return Learner(
-        init=init, step=step, predict=predict, end_stage=end_stage, hook_size=memory_size
+        init=init,
+        step=step,
+        predict=predict,
+        end_stage=end_stage,
+        hook_size=memory_size,
+        hook_padding=True,
     )

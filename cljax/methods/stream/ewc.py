@@ -83,7 +83,7 @@ def ewc(
     step = partial(parts.penalised_step, model, optimizer, cross_entropy, strength)
     learner = Learner(init=init, step=step, predict=partial(parts.predict, model))
     if fisher_examples:
-        return replace(learner, end_stage=end_stage, hook_size=fisher_examples)
+        return replace(learner, end_stage=end_stage, hook_size=fisher_examples, hook_padding=True)
     return replace(learner, review=Fold(start=start, add=add, finish=finish))
 
 

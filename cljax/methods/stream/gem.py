@@ -116,7 +116,12 @@ def gem(
 
     predict = partial(parts.predict, model)
     return Learner(
-        init=init, step=step, predict=predict, end_stage=end_stage, hook_size=memory_size
+        init=init,
+        step=step,
+        predict=predict,
+        end_stage=end_stage,
+        hook_size=memory_size,
+        hook_padding=True,
     )
 
 

@@ -84,4 +84,5 @@ def mas(
         predict=partial(parts.predict, model),
         end_stage=end_stage,
         hook_size=importance_examples,
+        hook_padding=True,
     )

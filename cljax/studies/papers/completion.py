@@ -13,16 +13,18 @@ import jax
 
 from cljax.checks import InputError
 from cljax.data import Stream
+from cljax.engine.compiler import cache_compilations
 from cljax.engine.devices import forget_programs, layout_of
 from cljax.engine.history import Record
-from cljax.experiment import build_data, build_learner, results, run
+from cljax.experiment import build_data, results, run
 from cljax.experiment.config import Config, Options
 from cljax.experiment.console import Console
 from cljax.experiment.executor import Executor
-from cljax.experiment.presets import Values
-from cljax.experiment.problem import Problem
-from cljax.experiment.store.checkpoints import Checkpoints
+from cljax.io.checkpoints import Checkpoints
 from cljax.methods.registry import METHODS
+from cljax.model import building
+from cljax.model.defaults import Values
+from cljax.model.staging import schema_of
 from cljax.studies.papers import entries, oracle
 from cljax.studies.papers.recipes import Recipe
 from cljax.types import State
@@ -30,7 +32,7 @@ from cljax.types import State
 
 def complete(out: Path, recipe: Recipe, budget: str, options: Options) -> None:
     """Two processes may share a folder: each waits while the other has the same entry in hand."""
-    run.cache_compilations()
+    cache_compilations()
     chosen = _tuned(out, recipe.tuned_as or recipe, budget, options)
     fixed = METHODS[recipe.method].variant
     free = {name: value for name, value in chosen.items() if name not in fixed}
@@ -120,7 +122,7 @@ def _findings(
     elif not (seen := stream.trained.any(0)).all():
         found["seen_accuracies"] = record.latest()[seen].tolist()
     if state is not None:
-        learner = build_learner.final_learner(config, Problem.of(config, stream))
+        learner = building.final_learner(config, schema_of(stream.numbering.datasets[0]))
         found["oracle"] = oracle.accuracies(learner, state, stream)
     return found
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from cljax.experiment.config import flag
 from cljax.experiment.results_table import over_seeds
+from cljax.model.settings import flag
 from cljax.studies.papers import entry_cells as cells
 from cljax.studies.papers import published_vcbml as published
 from cljax.studies.papers.entries import Entries, Entry

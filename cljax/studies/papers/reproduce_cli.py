@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cljax.checks import InputError, RunFailed, require
-from cljax.experiment.cli import Parser, exit_status
 from cljax.experiment.config import Options
 from cljax.experiment.presets import BUDGETS
 from cljax.io import atomic
 from cljax.studies import runner
 from cljax.studies.papers import entries
 from cljax.studies.papers.targets import TARGETS
+from cljax.terminal import Parser, exit_status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,0 +1,130 @@
+"""From a learner's predictions to probabilities, uncertainties and novelty, input by input."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import entr
+
+from cljax.types import Array, Batch, Info, Key, Learner, Prediction, Stage, State, record
+
+_SIZES = (1, 16, 256)
+"""Inputs are padded to one of these, so that any number of them needs only three programs."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    """What a model says of N inputs.
+
+    Attributes:
+        values: The likeliest class's name [N], or a regression's mean [N, T].
+        probabilities: Over the model's `class_names` [N, classes]. None for a regression.
+        entropy: Of those, in nats: the whole uncertainty [N]. None for a regression.
+        disagreement: The part that comes from a mixture's components differing [N]. It is the
+            mutual information, or a regression's variance between components.
+        weights: The components' weights [C].
+        novelty: How unlike every known class each input is [N]; higher is stranger. It is
+            `cljax.novelty` for a closed-form learner, and otherwise the energy, -logsumexp of the
+            logits (Liu et al., 2020). None for a regression.
+    """
+
+    values: np.ndarray
+    probabilities: np.ndarray | None
+    entropy: np.ndarray | None
+    disagreement: np.ndarray
+    weights: np.ndarray
+    novelty: np.ndarray | None = None
+
+
+@record
+class Answerer:
+    """All that a model's predictions need. It is a tree, so equal shapes share one program.
+
+    Attributes:
+        recipe: A `jax.tree_util.Partial` that builds the learner from a `Stage`.
+        known: Whether each of the first outputs stands for a class. A regression has None.
+        apart: Whether an episodic learner must be given its queries one by one.
+    """
+
+    recipe: Callable[[Stage], Learner]
+    state: State
+    support: Batch | None
+    known: Any
+    apart: bool = field(default=False, metadata={"static": True})
+
+    def __call__(self, x: Array) -> Info:
+        """The fields of an `Answer`, each with a row for each input."""
+        learner = self.recipe(Stage(index=0, start=0, steps=1, step=0))
+        learner = _one_by_one(learner) if self.apart else learner
+        return _answers(learner, self.state, x, self.support, self.known)
+
+
+compiled = jax.jit(Answerer.__call__)
+
+
+def _answers(
+    learner: Learner, state: State, x: Array, support: Batch | None, known: Array | None
+) -> Info:
+    prediction = learner.predict(jax.random.key(0), state, x, support=support)
+    outputs, weights = prediction.outputs.astype(jnp.float32), prediction.weights
+    found = {"weights": jnp.broadcast_to(weights, (x.shape[0], len(weights)))}
+
+    def mixed(values: Array) -> Array:
+        return jnp.tensordot(weights, values, 1, precision="highest")
+
+    if known is None:
+        spread = mixed(jnp.square(outputs - mixed(outputs)[None])).mean(1)
+        return found | {"values": mixed(outputs), "disagreement": spread}
+    logits = jnp.where(known[None, None], outputs[..., : len(known)], -jnp.inf)
+    each = jax.nn.softmax(logits)
+    entropy, energy = entr(mixed(each)).sum(1), -mixed(jax.nn.logsumexp(logits, 2))
+    between = entropy - mixed(entr(each).sum(2))
+    return found | {
+        "probabilities": mixed(each),
+        "entropy": entropy,
+        "disagreement": jnp.maximum(between, 0) if len(weights) > 1 else jnp.zeros_like(between),
+        "novelty": learner.novelty(state, x) if learner.novelty else energy,
+    }
+
+
+def in_batches(function: Callable[[np.ndarray], Info], x: np.ndarray) -> dict[str, np.ndarray]:
+    """A function that treats rows apart, over any number of them."""
+    parts = []
+    for start in range(0, len(x), _SIZES[-1]):
+        rows = x[start : start + _SIZES[-1]]
+        size = next(size for size in _SIZES if size >= len(rows))
+        found = function(rows[np.arange(size) % len(rows)])
+        parts.append({name: np.asarray(values)[: len(rows)] for name, values in found.items()})
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def answer_of(found: dict[str, Any], class_names: Sequence[str]) -> Answer:
+    fields = {name: np.asarray(values) for name, values in found.items()}
+    if class_names:
+        fields["probabilities"] = fields["probabilities"][:, : len(class_names)]
+        fields["values"] = np.array(class_names)[fields["probabilities"].argmax(1)]
+    empty: dict[str, Any] = {"probabilities": None, "entropy": None}
+    return Answer(**empty | fields | {"weights": fields["weights"][0]})
+
+
+def _one_by_one(learner: Learner) -> Learner:
+    """An episodic learner that meets each query in the company of the support set alone.
+
+    Its answer then cannot depend on other queries, even if it normalises by their statistics.
+    """
+
+    def predict(key: Key, state: State, x: Array, *, support: Batch | None = None) -> Prediction:
+        assert support is not None
+
+        def one(row: Array) -> tuple[Array, Array]:
+            together = jnp.concatenate([support.x, row[None]])
+            found = learner.predict(key, state, together, support=support)
+            return found.outputs[:, -1], found.weights
+
+        outputs, weights = jax.vmap(one, out_axes=(1, 0))(x)
+        return Prediction(outputs=outputs, weights=weights[0])
+
+    return replace(learner, predict=predict)

@@ -1,0 +1,370 @@
+"""`Classifier`: scikit-learn's face of a `Trained`, and the only part of a model that changes."""
+
+import contextlib
+import os
+import re
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_array, check_random_state, column_or_1d
+
+from cljax.checks import InputError, Kind, Seed, Setting, require, rule_of, warn
+from cljax.data.limits import require_room
+from cljax.data.readers import objects
+from cljax.data.schema import classes as labels
+from cljax.methods.registry import method_named
+from cljax.model import encoding, loading
+from cljax.model.answering import Answer
+from cljax.model.settings import settings_of
+from cljax.model.spec import Spec, check_trusted
+from cljax.model.trained import Trained
+
+
+class Classifier(ClassifierMixin, BaseEstimator):
+    """A classifier that keeps learning: any of cljax's stream methods, as scikit-learn's estimator.
+
+    Inputs are arrays, DataFrames, lists of records, lists of texts, or lists of images or of their
+    paths. Labels may be of any type. New labels, categories and columns may come at any time, and
+    any field may be absent. A call that fails changes nothing, and threads may share a classifier.
+
+    Args:
+        method: A stream method's name, or your own as "package.module:factory".
+        encoder: For texts and images: a pretrained encoder's name or folder, an `Encoder`, or a
+            function from a list of inputs to their features.
+        settings: `random_state`, and the method's flags with `_` for `-`: its own, such as `ridge`
+            or `memory_size`; for a gradient method, the network's and the optimiser's, such as
+            `width`, `learning_rate` and `epochs`; and how inputs are read, such as `image_size`,
+            `text_column`, `category_columns`, `ignore_columns` and `standardize`.
+
+    Examples:
+        >>> birds = Classifier("slda").partial_fit([[1.0], [2.0], [9.0]], ["tit", "tit", "owl"])
+        >>> birds.partial_fit([[30.0]], ["swan"]).predict([[0.0], [28.0]]).tolist()
+        ['tit', 'swan']
+    """
+
+    _model: Trained
+    _parameters: dict[str, Any]
+
+    def __init__(self, method: str = "ranpac", encoder: Any = None, **settings: Any) -> None:
+        self.method, self.encoder, self._settings = method, encoder, settings
+        self._lock = threading.Lock()
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The method, the encoder, and the settings that were given."""
+        return {"method": self.method, "encoder": self.encoder, **self._settings}
+
+    def set_params(self, **params: Any) -> Self:
+        """Sets any of the constructor's arguments. The next `fit` or `partial_fit` checks them."""
+        for name in {"method", "encoder"} & params.keys():
+            setattr(self, name, params.pop(name))
+        self._settings = self._settings | params
+        return self
+
+    @property
+    def model_(self) -> Trained:
+        """The model as it is now. Later calls replace it, and do not change it."""
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError("this Classifier is not fitted yet: call fit or partial_fit")
+        return self._model
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The labels so far, sorted if they can be. `predict_proba` follows this order."""
+        return self.model_.schema.sorted_labels[0]
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The columns so far, if the inputs are a table."""
+        schema = self.model_.schema
+        if not schema.header:
+            raise AttributeError("the inputs had no names")
+        names = dict.fromkeys([*schema.header, *schema.column_names])
+        return np.array([name for name in names if name != schema.label], object)
+
+    @property
+    def n_features_in_(self) -> int:
+        """How many columns a table or an array of numbers has."""
+        schema = self.model_.schema
+        if schema.header:
+            return len(self.feature_names_in_)
+        if schema.modality or len(schema.shape) > 1:
+            raise AttributeError("the inputs are not rows of numbers")
+        return schema.shape[0]
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Starts afresh. By default, a gradient method takes enough passes for 300 steps."""
+        with self._lock, _in_own_words():
+            self._keep(self._first(X, y, whole=True))
+        return self
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+        """Learns from one row or many, in one pass unless `epochs` is set.
+
+        To a method that needs boundaries, each call is a stage.
+
+        Args:
+            classes: Labels to have a column for already. It is never needed.
+        """
+        with self._lock, _in_own_words():
+            if self.__sklearn_is_fitted__():
+                model = self._under_parameters()
+                self._keep(model.learn(_inputs(X, model), _labels(y), classes=classes))
+            else:
+                self._keep(self._first(X, y, classes=classes))
+        return self
+
+    def subtract(self, X: Any, y: Any) -> Self:
+        """Unlearns examples that a closed-form method has met, such as some with a wrong label."""
+        with self._lock, _in_own_words():
+            self._keep(self._under_parameters().subtract(_inputs(X, self.model_), _labels(y)))
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each class's probability [N, classes], as float32, in the order of `classes_`."""
+        model = self.model_
+        return np.asarray(_answer(model, X).probabilities)[:, model.schema.sorted_labels[1]]
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest label of each input [N]."""
+        model = self.model_
+        in_order, numbers = model.schema.sorted_labels
+        return in_order[np.asarray(_answer(model, X).probabilities)[:, numbers].argmax(1)]
+
+    def novelty(self, X: Any) -> np.ndarray:
+        """How unlike every known class each input is [N], as `Answer.novelty` has it."""
+        return np.asarray(_answer(self.model_, X).novelty)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one file, with no pickle. Of an encoder, it holds the name and the hash."""
+        with self._lock, _in_own_words():
+            model, parameters = self._under_parameters(), dict(self._settings)
+        if "random_state" in parameters:
+            parameters["random_state"] = model.seed
+        plain = {name: np.asarray(value).tolist() for name, value in parameters.items()}
+        model.save(path, beside={"parameters": plain})
+
+    @classmethod
+    def load(
+        cls, path: str | os.PathLike[str], *, encoder: Any = None, allow_import: bool = False
+    ) -> Self:
+        """A saved file or a finished run's folder, ready to predict and to go on learning.
+
+        Args:
+            encoder: The function that it was fitted with, or the folder that its encoder is in now.
+            allow_import: Import your own code that it names. Allow it only for a file you trust.
+        """
+        with _in_own_words():
+            model, header = loading.load(path, allow_import=allow_import, encoder=encoder)
+            if model.spec.family != "stream" or model.schema.regression:
+                raise InputError(f"{path} is not a classifier of single inputs: use cljax.load_run")
+            parameters = header.get("parameters")
+            parameters = _unlike_the_defaults(model) if parameters is None else parameters
+            check_trusted(path, model.spec.method, parameters, allow_import)
+            record = model.schema.encoder
+            found = model.encoder or (record and encoding.encoder_of(record))
+        loaded = cls(model.spec.method, found or None, **parameters)
+        loaded._model, loaded._parameters = replace(model, tested=None), loaded.get_params()
+        return loaded
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_model" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"_lock": threading.Lock()})
+
+    def _first(self, X: Any, y: Any, *, classes: Any = None, whole: bool = False) -> Trained:
+        given, encoder = _settings(self.method, self._settings), self.encoder
+        y, X = _labels(y), _inputs(X)
+        if isinstance(encoder, str | os.PathLike):
+            given["encoder"], encoder = os.fspath(encoder), None
+        elif callable(encoder):
+            encoder = encoding.wrapped(encoder, _modality_of(X), given.get("image_size", 0))
+            given["encoder"] = encoder.name
+            if "sha256" not in encoder.record and method_named(self.method).needs.optimizer:
+                given.setdefault("lora_rank", 0)
+        elif encoder is not None:
+            raise InputError(f"encoder is {encoder!r:.60}: give a name, a folder or a function")
+        entry = method_named(self.method)
+        if len(y) == 1 and not whole and entry.needs.optimizer and entry.feed == "stage":
+            given["order"] = "given"  # Rows that come one at a time are a stream in time.
+            if "learning_rate" in given:
+                given.setdefault("optimizer", Spec.of(self.method, {}).general("optimizer"))
+        options = {"seed": self._seed(), "encoder": encoder, "classes": classes, "whole": whole}
+        return Trained.first(Spec.of(self.method, given), X, y, **options)
+
+    def _seed(self) -> int:
+        given = self._settings.get("random_state") or 0
+        if isinstance(given, np.random.RandomState):
+            return int(check_random_state(given).randint(2**31))
+        rule_of(Seed).check("random_state", given)  # type: ignore[union-attr]
+        return int(given)
+
+    def _under_parameters(self) -> Trained:
+        """The model, under the rates and weights that `set_params` may have changed since."""
+        model, now, then = self.model_, self.get_params(), self._parameters
+        changed = {n for n in now if now[n] is not then.get(n) and np.any(now[n] != then.get(n))}
+        if not changed:
+            return model
+        if fixed := sorted(changed & {"method", "encoder"}):
+            raise InputError(f"{fixed[0]} has changed since the first examples: use fit")
+        given = _settings(self.method, {name: now[name] for name in changed})
+        fresh = Spec.of(self.method, _settings(self.method, self._settings)).settings
+        given |= {name: fresh[name] for name in changed & fresh.keys() if now[name] is None}
+        spec = model.spec.with_settings({n: v for n, v in given.items() if v is not None})
+        fitted = {*spec.fitted, *(name for name in given if given[name] is None)}
+        fitted -= {name for name in given if given[name] is not None}
+        model = model.with_spec(replace(spec, fitted=sorted(fitted)))
+        return replace(model, seed=self._seed()) if "random_state" in changed else model
+
+    def _keep(self, model: Trained) -> None:
+        earlier = self._model.schema.passed_over if self.__sklearn_is_fitted__() else ()
+        for name in model.schema.passed_over:
+            if name not in earlier:
+                warn(
+                    f"column {name!r} differs in nearly every row, so it is left out: name it in "
+                    "ignore_columns, category_columns or text_column"
+                )
+        self._parameters, self._model = self.get_params(), model
+
+
+def _offered(method: str) -> dict[str, Setting]:
+    """A method's settings, less those that only a whole run has."""
+    table = settings_of(method, own_data=True)
+    found = {name: each for name, each in table.items() if not each.is_(Kind.RUN | Kind.CUTS)}
+    return {name: each for name, each in found.items() if name != "encoder"}
+
+
+def _settings(method: Any, parameters: dict[str, Any]) -> dict[str, Any]:
+    """A classifier's parameters as a spec's settings. None stands for the default."""
+    if not isinstance(method, str):
+        raise InputError(f"method must be a name, such as 'ranpac', not {method!r:.60}")
+    if method_named(method).family != "stream":
+        raise InputError(f"{method} learns from episodes: choose a stream method, such as ranpac")
+    found, offered = {}, _offered(method)
+    for name, value in parameters.items():
+        require(f"setting of a Classifier with {method}", name, [*offered, "random_state"])
+        if name == "random_state" or value is None:
+            continue
+        if name.endswith(("_column", "_columns")) and name not in method_named(method).settings:
+            value = ",".join(map(str, np.ravel(value)))
+        if np.ndim(value):
+            raise InputError(f"{name} takes one value, not {value!r:.60}")
+        found[name] = np.asarray(value).item()
+        offered[name].rule.check(name, found[name])
+    return found
+
+
+def _unlike_the_defaults(model: Trained) -> dict[str, Any]:
+    """The parameters that would give a classifier the settings of a run's model."""
+    spec = model.spec
+    given = {"encoder": spec.general("encoder")}
+    defaults, values = Spec.of(spec.method, given).settings, spec.inherited()
+    names = [name for name in _offered(spec.method) if name not in spec.fitted]
+    found = {name: values[name] for name in names if values[name] != defaults[name]}
+    return found | ({"random_state": model.seed} if model.seed else {})
+
+
+def _answer(model: Trained, X: Any) -> Answer:
+    with _in_own_words():
+        return model.predict(_inputs(X, model))
+
+
+def _labels(y: Any) -> np.ndarray:
+    if y is None:
+        raise InputError("Classifier requires y to be passed, but the target y is None")
+    found = labels.as_array(y)
+    if found.ndim == 1 and found.dtype.kind != "c":
+        return found
+    with _as_input_errors():
+        return column_or_1d(found, warn=True)
+
+
+def _inputs(X: Any, model: Trained | None = None) -> Any:
+    """Several inputs, as a `Trained` takes them. A string among them is never a table's path."""
+    schema = model and model.schema
+    if isinstance(X, Mapping):
+        return X if any(map(np.ndim, X.values())) else [X]
+    if objects.is_table(X):
+        return X
+    if hasattr(X, "toarray"):
+        remedy = "give fewer rows at a time, or fewer features"
+        require_room(24 * np.prod(X.shape, dtype=float), "X as a dense array", remedy)
+        X = X.toarray()
+    elif hasattr(X, "to_frame") and X.dtype.kind in "biuf":
+        return X.to_frame()
+    elif hasattr(X, "__array__") and not objects.is_picture(X):
+        X = np.asarray(X)
+    if isinstance(X, str | bytes) or not hasattr(X, "__len__") or getattr(X, "ndim", 1) == 0:
+        raise InputError(f"X is one {type(X).__name__}: give a list, an array or a DataFrame")
+    first = X[0] if len(X) else 0.0
+    if isinstance(first, str) and schema and len(schema.columns) == 1 and not schema.images:
+        return {schema.columns[0].name: list(X)}
+    if isinstance(first, Mapping | str | os.PathLike) or objects.is_picture(first):
+        return X
+    if np.ndim(first) > 1 or _has_words(X):
+        return X
+    if not (isinstance(X, np.ndarray) and X.ndim == 2 and X.size and X.dtype.kind in "biuf"):
+        with _as_input_errors():
+            X = check_array(X, dtype=float, ensure_all_finite=False, estimator="Classifier")
+    if schema and not (schema.header or schema.modality) and X.shape[1:] != schema.shape:
+        raise InputError(
+            f"X has {X.shape[1]} features, but Classifier is expecting {np.prod(schema.shape)} "
+            "features as input: give the columns that it was fitted on"
+        )
+    return X
+
+
+def _has_words(X: Any) -> bool:
+    """Whether rows of cells hold any string, and so are a table's."""
+    if isinstance(X, np.ndarray) and X.dtype.kind not in "OU":
+        return False
+    cells = np.asarray(X, object)
+    return cells.ndim == 2 and any(isinstance(cell, str) for cell in cells.flat)
+
+
+def _modality_of(X: Any) -> str:
+    """Whether a user's function is to be given texts or images."""
+    found = objects.of_inputs(X, "X")
+    if not found.frames:
+        return "image"
+    from cljax.data.schema import roles  # Arrow is slow to import.
+
+    [table] = found.frames
+    kinds = [roles.kind_of([table], name, roles.Options()) for name in table.columns]
+    return "image" if "image" in kinds else "text"
+
+
+@contextlib.contextmanager
+def _as_input_errors() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(str(error)) from error
+
+
+@contextlib.contextmanager
+def _in_own_words() -> Iterator[None]:
+    """Errors name the command line's flags, and here those are a classifier's arguments."""
+
+    def argument(flag: re.Match[str]) -> str:
+        return "help(Classifier)" if flag[1] == "help" else flag[1].replace("-", "_")
+
+    try:
+        yield
+    except InputError as error:
+        message = re.sub(r"--encoder (\S+/[^\s,]+)", r"encoder='\1'", str(error))
+        error.args = (re.sub(r"(?<![^ (])--([a-z][a-z-]*)", argument, message),)
+        raise

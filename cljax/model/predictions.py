@@ -1,0 +1,63 @@
+"""Writes a model's predictions as a table, with one row for each input."""
+
+import csv
+import io
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from cljax.checks import InputError
+from cljax.data.schema.unlabelled import Inputs
+from cljax.io import atomic
+from cljax.model.answering import Answer
+from cljax.model.trained import Trained
+from cljax.spreadsheets import inert
+
+
+def write(
+    model: Trained, inputs: Sequence[Path], out: Path, warn: Callable[[str], None]
+) -> tuple[int, int]:
+    """Returns how many inputs were labelled, and how many could not be read."""
+    count, failed, first_error = 0, 0, ""
+    targets = range(2, len(model.schema.target_units) + 1)
+    header = ["input", "prediction", *(f"prediction_{number}" for number in targets)]
+    header += ["confidence", "novelty", "error"]
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"cannot write to {out.parent} ({error.strerror}): change --out"
+        ) from error
+    with atomic.writing(out) as file:
+        for batch, answer in model.predict_batches(inputs):
+            for note in (*batch.notes, *(message for _, message in batch.errors)):
+                warn(note)
+            text = io.StringIO()
+            table = csv.DictWriter(text, header)
+            encoding = "utf-8"
+            if not file.tell():
+                table.writeheader()
+                if not "".join((*batch.names, *model.class_names)).isascii():
+                    encoding = "utf-8-sig"  # Spreadsheets need the mark to read UTF-8.
+            table.writerows(_rows(batch, answer, header))
+            file.write(text.getvalue().encode(encoding, "backslashreplace"))  # For odd file names.
+            first_error = first_error or next((message for _, message in batch.errors), "")
+            count, failed = count + len(batch.names), failed + len(batch.errors)
+        if not count:
+            raise InputError(f"no input could be labelled: {first_error or 'there are none'}")
+    return count, failed
+
+
+def _rows(batch: Inputs, answer: Answer | None, header: list[str]) -> list[dict[str, str]]:
+    """In the order of the inputs. One that could not be read has only its error."""
+    rows = [{"input": inert(name)} for name in batch.names]
+    for index, row in enumerate(rows):
+        assert answer is not None
+        if answer.probabilities is None or answer.novelty is None:
+            row |= zip(header[1:], map(str, answer.values[index]), strict=False)
+        else:
+            row["prediction"] = inert(str(answer.values[index]))
+            row["confidence"] = f"{answer.probabilities[index].max():.6g}"
+            row["novelty"] = f"{answer.novelty[index]:.6g}"
+    for (name, message), place in reversed(list(zip(batch.errors, batch.places, strict=True))):
+        rows.insert(place, {"input": inert(name), "error": inert(message)})
+    return rows

@@ -1,0 +1,407 @@
+"""`Trained`: the one model that learns, subtracts, adapts, predicts and is saved."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import numpy.typing as npt
+
+from cljax import data, plugins
+from cljax.checks import InputError, warn
+from cljax.data import Dataset, Schema, arrays
+from cljax.data.schema import unlabelled
+from cljax.data.schema.form import Encode
+from cljax.data.schema.units import SETTLED
+from cljax.data.schema.unlabelled import Inputs
+from cljax.engine import api
+from cljax.io import stored_models
+from cljax.methods.closed_form.analytic import compact, is_closed_form
+from cljax.methods.registry import method_named
+from cljax.model import answering, building, encoding, growth, staging, storage
+from cljax.model.answering import Answer, Answerer
+from cljax.model.kept_tests import KeptTests
+from cljax.model.settings import flag
+from cljax.model.spec import Spec
+from cljax.model.storage import Snapshot
+from cljax.types import Array, Batch, Info, Learner
+
+_MOST_FOR_A_THRESHOLD = 2000
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Trained(Snapshot):
+    """A `Spec`, a `Schema` and a learner's state. `cljax.load_run` makes one.
+
+    It never changes: `train`, `learn`, `subtract` and `adapt` each give a new one. So a call that
+    fails changes nothing, and any number of threads may share it.
+
+    Attributes:
+        schema: How it reads its inputs, and what its classes are.
+        state: What its `learner` knows.
+        result: That of the last `train`, if there was one.
+        tested: Gives the tests that its runs kept, and this model as it is without having
+            learnt them. A saved file has none.
+    """
+
+    result: api.Result | None = field(default=None, repr=False)
+    tested: Callable[[], tuple["Trained", KeptTests]] | None = field(default=None, repr=False)
+
+    @classmethod
+    def first(
+        cls,
+        spec: Spec,
+        x: Any,
+        y: Any,
+        *,
+        seed: int = 0,
+        encoder: Any = None,
+        classes: Any = None,
+        whole: bool = False,
+    ) -> "Trained":
+        """A model that has learnt its first examples, as `learn` takes them.
+
+        Args:
+            encoder: An `Encoder`, in place of the one that `spec` names.
+            whole: Whether these are all the examples. It then takes enough passes for 300 steps.
+        """
+        encode = encoding.as_encode(spec, encoder) if encoder else encoding.encode_of(spec)
+        empty = Schema(options=Schema().options.changed(**spec.reading()))
+        schema, rows = _taken_in(empty, x, y, classes, encode)
+        spec = spec.fitted_to(schema.shape, len(rows.y), epochs=0 if whole else 1)
+        started = cls._started(spec, schema, rows, seed, encoder)
+        return replace(started, early=None) if whole else started
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """What its outputs mean: the data's classes, or the support set's."""
+        return self.schema.class_names if self.spec.family == "stream" else self.support_names
+
+    @functools.cached_property
+    def learner(self) -> Learner:
+        """Its method as pure functions. They take inputs as `schema.inputs` gives them."""
+        return building.final_learner(self.spec, self.schema)
+
+    def predict(self, x: Any) -> Answer:
+        """Reads inputs as the training data were read, and answers for each.
+
+        Args:
+            x: Paths of images, folders or tables; a DataFrame; an array; a list of records, of
+                texts, or of images of any sizes; or one example alone.
+        """
+        return self._answer(self._inputs(x))
+
+    def predict_batches(self, x: Any) -> Iterator[tuple[Inputs, Answer | None]]:
+        """Like `predict`, in memory that does not grow, and passing over what cannot be read.
+
+        Yields:
+            Each batch's names and errors, and its answer if it has any readable input.
+        """
+        batches = self.schema.batches(x, encode=self._encode)
+        if self.transductive:  # All queries must be seen together.
+            batches = iter([unlabelled.joined(batches)])
+        for batch in batches:
+            yield batch, self._answer(batch.x) if batch.names else None
+
+    def predictor(self) -> Callable[[Array], Info]:
+        """A pure function from a model's inputs to the fields of an `Answer`, for jit or export."""
+        known = np.ones(len(self.class_names), bool) if self.class_names else None
+        return replace(self._answerer, known=known).__call__
+
+    def novelty_threshold(self, share: float = 0.95) -> float | None:
+        """The novelty that `share` of the kept test examples stay below, or None with none kept."""
+        if not (self.tested and self.schema.class_names and self.spec.family == "stream"):
+            return None
+        untested, tests = self.tested()
+        if not len(tests):
+            return None
+        step = -(-len(tests) // _MOST_FOR_A_THRESHOLD)
+        x = np.concatenate([domain.dataset.x[::step] for domain in tests.domains])
+        return float(np.quantile(np.asarray(untested._answer(x).novelty), share))
+
+    def learn(self, x: Any, y: Any, *, classes: Any = None) -> "Trained":
+        """The model after one stage on some examples, with nothing held out and nothing tested.
+
+        They may bring new classes, categories and columns, and may lack any column.
+
+        Args:
+            x: Inputs as `predict` takes them.
+            y: Labels of any type, or a regression's targets.
+            classes: Labels to have an output for already.
+        """
+        if self.spec.family != "stream":
+            raise InputError(f"{self.spec.method} learns from episodes: use train, or adapt")
+        schema, rows = _taken_in(self.schema, x, y, classes, self._encode)
+        spec = self.spec.fitted_to(schema.shape, len(rows.y), epochs=1)
+        if self.early is None:
+            return self.grown(spec, schema, spare_classes=True)._learnt(rows)
+        x = np.concatenate([schema.widened(self.early.x), rows.x])
+        rows = _batch(x, np.concatenate([self.early.y, rows.y]))
+        return self._started(spec, schema.refitted(x), rows, self.seed, self.encoder)
+
+    def train(self, source: Any, *, seed: int | None = None, **settings: Any) -> "Trained":
+        """Goes on with new data, and tests, as `python -m cljax.train --from` does.
+
+        The `result` tests the new data first, and then every earlier domain that was kept.
+
+        Args:
+            source: Anything that `cljax.data.read` takes.
+            seed: The model's own by default.
+            settings: Changes to the model's, such as `epochs=3` or `learning_rate=0.01`.
+        """
+        model, tests = self.untested(warn)
+        spec, seed = self.spec.continued(settings), self.seed if seed is None else seed
+        datasets = model.read(spec, [source])
+        model = model.going_on(staging.fitted(spec, datasets, is_first=False), datasets)
+        tests, domains = tests.beside(datasets), staging.cut(model.spec, datasets, seed, seed)
+        stream = staging.stream_of(model.spec, domains, seed, tests.domains, tests.learnt)
+        earlier = len(tests.domains)
+        shown = replace(stream, tests=stream.tests[earlier:] + stream.tests[:earlier])
+        run = building.run_of(model.spec, shown, seed, before=(model.stages, model.steps))
+        result = api.finish(run, model.state)
+        model = replace(
+            model,
+            state=result.state,
+            seed=seed,
+            solved=True,
+            stages=model.stages + len(stream.stages),
+            steps=model.steps + stream.starts[-1],
+        )
+        return replace(model.with_tests(KeptTests.of_stream(stream)), result=result)
+
+    def subtract(self, x: Any, y: Any) -> "Trained":
+        """A closed-form model as if it had never learnt some examples, such as mislabelled ones."""
+        numbers, inputs = self.schema.numbers_of(y), self._inputs(x)
+        _check_lengths(inputs, numbers)
+        return self.without(_batch(inputs, numbers))
+
+    def adapt(
+        self, x: Any, y: npt.ArrayLike | None = None, *, transductive: bool = False
+    ) -> "Trained":
+        """An episodic model that predicts from this support set.
+
+        Args:
+            x: Inputs as `predict` takes them; or, with no `y`, a labelled folder or file.
+            y: Labels, which may be any values.
+            transductive: Let each call's queries inform one another, as in the run's own tests.
+        """
+        if self.spec.family != "episodic":
+            raise InputError(f"{self.spec.method} does not adapt to a support set: use train")
+        inputs, y = self._labelled(x) if y is None else (self._inputs(x), y)
+        y, names = np.asarray(y), self.support_names
+        if y.shape[:1] != inputs.shape[:1]:
+            raise InputError(f"the support set has {len(inputs)} inputs, but labels {y.shape}")
+        if self.schema.regression:
+            y = arrays.inputs_from("the support set's targets", y.astype(float), images=False)
+        else:
+            y, names = arrays.labels_from("the support set", y)
+        needed, outputs = len(names) or y.shape[1], building.outputs_of(self.spec, self.schema)
+        if not self._takes_any_ways and (needed > outputs or (not names and needed < outputs)):
+            raise InputError(f"the support set needs {needed} outputs, and the model has {outputs}")
+        schema, support = self.schema.with_units(inputs), _batch(inputs, y)
+        adapted = {"support": support, "support_names": names, "transductive": transductive}
+        return replace(self, schema=schema, **adapted)  # type: ignore[arg-type]
+
+    def save(self, path: str | os.PathLike[str], *, beside: dict[str, Any] | None = None) -> None:
+        """Writes one file, with no pickle and no test example. `cljax.load_run` opens it.
+
+        Of an encoder, it holds the name and the hash.
+
+        Args:
+            beside: Further plain values for the file's header.
+        """
+        header, stored = storage.taken_apart(self._solved)
+        stored_models.write_file(Path(path).expanduser(), header | (beside or {}), stored)
+
+    def with_spec(self, spec: Spec) -> "Trained":
+        """The same state under other settings, such as a new rate, unless it would not fit them."""
+        self.spec.check_continues_as(spec)
+        room = {"spare_inputs": self.spec.spare_inputs, "spare_outputs": self.spec.spare_outputs}
+        own = Spec(method=spec.method, settings=spec.settings, fitted=spec.fitted, **room)
+        changed = [name for name, old in self.spec.settings.items() if spec.settings[name] != old]
+        if changed and self._shapes(own) != self._shapes(self.spec):
+            cause = next(
+                name
+                for name in changed
+                if self._shapes(own.with_settings({name: self.spec.settings[name]}))
+                != self._shapes(own)
+            )
+            raise InputError(f"another {flag(cause)} would change the shape of the model's state")
+        return replace(self, spec=own, solved=self.solved and not changed)
+
+    def untested(self, warn: Callable[[str], object]) -> tuple["Trained", KeptTests]:
+        """The model that a run goes on from, and the tests that it has never learnt."""
+        model, tests = self.tested() if self.tested else (self, KeptTests())
+        if not len(tests):
+            warn("no test examples were kept with the model, so forgetting will not show")
+        return replace(model, early=None, tested=None, result=None), tests
+
+    def read(
+        self, spec: Spec, sources: Sequence[Any], data_dir: str | None = None, **options: Any
+    ) -> list[Dataset]:
+        """Later sources, by a schema that extends this one. `data.read` describes the options."""
+        encode = self._encode
+        if encode and not self.encoder and spec.general("keep_tests"):
+            encode = encoding.encode_of(spec, self.schema.encoder, cache=True)
+        options = spec.later_reading() | {"examples": spec.settings.get("examples", 0)} | options
+        return data.read(sources, data_dir, schema=self.schema, encode=encode, **options)[1]
+
+    def going_on(self, spec: Spec, datasets: Sequence[Dataset]) -> "Trained":
+        """The model that is ready to train under `spec` on data sets that it has `read`."""
+        model = replace(self.with_spec(spec), support=None, support_names=())
+        return model.grown(model.spec, staging.schema_of(datasets[0]), spare_classes=False)
+
+    def grown(self, spec: Spec, schema: Schema, *, spare_classes: bool) -> "Trained":
+        """The model with room for all of a schema that extends its own."""
+        spec, state = growth.grown(
+            spec, self.schema, schema, self.state, self.seed, spare_classes=spare_classes
+        )
+        return replace(self, spec=spec, schema=schema, state=state)
+
+    def with_tests(self, tests: KeptTests) -> "Trained":
+        """The model to serve. One that keeps sums also learns the examples that were withheld."""
+        served = self
+        if self.spec.sums and (withheld := tests.withheld):
+            x, y = (np.concatenate([getattr(each, n) for each in withheld]) for n in ("x", "y"))
+            served = replace(self, schema=self.schema.with_units(x))._learnt(_batch(x, y))
+        return replace(served, stages=self.stages, steps=self.steps, tested=lambda: (self, tests))
+
+    def without(self, rows: Batch) -> "Trained":
+        """`subtract`, for inputs as the schema gives them, and classes by their numbers."""
+        if self.learner.subtract is None:
+            raise InputError(
+                f"{self.spec.method} cannot subtract examples: only a closed-form learner can, "
+                "and not after --order given. Train it again on the corrected data"
+            )
+        state = self.learner.subtract(self.state, rows)
+        return replace(self, state=state, solved=False, early=None, tested=None, result=None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds what a saved file would, and an encoder that was given as an object."""
+        solved = self._solved
+        kept = {each.name: getattr(solved, each.name) for each in dataclasses.fields(Snapshot)}
+        return kept | {"state": jax.tree.map(np.array, solved.state)}
+
+    @classmethod
+    def _started(
+        cls, spec: Spec, schema: Schema, rows: Batch, seed: int, encoder: Any
+    ) -> "Trained":
+        """A fresh model that has learnt `rows`. It holds them, if they are too few to set units."""
+        spec = growth.with_room(replace(spec, spare_inputs=0), schema)
+        state = growth.initial(spec, schema, seed)
+        model = cls(spec=spec, schema=schema, state=state, seed=seed, encoder=encoder)
+        has_units = schema.options.standardize and not schema.running and schema.quantities.any()
+        is_early = has_units and len(schema.shape) == 1 and len(rows.y) < SETTLED
+        return replace(model._learnt(rows), early=rows if is_early else None)
+
+    def _learnt(self, rows: Batch) -> "Trained":
+        driver = building.piecemeal(self.spec, self.schema, self.seed, len(rows.y))
+        epochs = self.spec.general("epochs")
+        shuffle = self.spec.needs.optimizer and (epochs > 1 or not self.spec.ordered)
+        rows = replace(rows, x=self._padded(self.schema.filled(rows.x)))
+        position = self.stages, self.steps
+        state = driver.learn(self.state, rows, position, epochs=epochs, shuffle=shuffle)
+        return replace(
+            self,
+            state=state,
+            solved=driver.learner.solve is None,
+            stages=self.stages + 1,
+            steps=self.steps + epochs * driver.steps_for(len(rows.y)),
+            tested=None,
+            result=None,
+        )
+
+    @functools.cached_property
+    def _solved(self) -> "Trained":
+        """It is solved when first needed, since many updates may come before a prediction."""
+        if self.solved:
+            return replace(self)  # Not itself: a cycle would keep each old state until collected.
+        driver = building.piecemeal(self.spec, self.schema, self.seed)
+        return replace(self, state=driver.solve(self.state, self.stages), solved=True)
+
+    @functools.cached_property
+    def _encode(self) -> Encode | None:
+        if self.encoder:
+            return encoding.as_encode(self.spec, self.encoder)
+        return encoding.encode_of(self.spec, self.schema.encoder)
+
+    @functools.cached_property
+    def _answerer(self) -> Answerer:
+        spec, more, apart = self.spec, {}, False
+        if spec.family == "episodic":
+            if self.support is None:
+                raise InputError(
+                    "an episodic model predicts from a support set: call adapt(x, y) first, or "
+                    "give --support"
+                )
+            more = {"ways": len(self.class_names)} if self._takes_any_ways else {}
+            if not self.transductive:
+                alone = {"transductive": False, "refinements": 0}
+                spec = spec.with_settings({n: alone[n] for n in alone if n in spec.settings})
+                apart = "transductive" not in spec.settings
+        state = self._solved.state
+        known = np.arange(len(self.class_names) + spec.spare_outputs) < len(self.class_names)
+        return Answerer(
+            recipe=building.recipe_of(spec, self.schema, -1, **more),
+            state=compact(state) if is_closed_form(state) else state,
+            support=self.support and replace(self.support, x=self._padded(self.support.x)),
+            known=known if self.class_names else None,
+            apart=apart,
+        )
+
+    @property
+    def _takes_any_ways(self) -> bool:
+        return plugins.takes(method_named(self.spec.method).load(), "ways")
+
+    def _inputs(self, x: Any) -> np.ndarray:
+        found = unlabelled.joined(self.schema.batches(x, encode=self._encode))
+        for note in found.notes:
+            warn(note)
+        return found.whole()
+
+    def _answer(self, inputs: np.ndarray) -> Answer:
+        answer = functools.partial(answering.compiled, self._answerer)
+        inputs = self._padded(inputs)
+        found = answer(inputs) if self.transductive else answering.in_batches(answer, inputs)
+        return answering.answer_of(found, self.class_names)
+
+    def _padded(self, x: np.ndarray) -> np.ndarray:
+        """Inputs as wide as the state's room, so that a new feature compiles nothing."""
+        spare = self.spec.spare_inputs
+        return np.pad(x, [(0, 0), (0, spare)]) if spare else x
+
+    def _shapes(self, spec: Spec) -> Any:
+        return jax.tree.flatten(building.state_template(spec, self.schema))
+
+    def _labelled(self, source: Any) -> tuple[np.ndarray, np.ndarray]:
+        classless = replace(self, schema=replace(self.schema, class_names=(), labels=()))
+        spec = self.spec.with_settings({"keep_tests": False})
+        sets = classless.read(spec, [source], test_share=0, examples=0, resuming=classless.schema)
+        labels = [np.array(d.class_names)[d.y] if d.targets is None else d.targets for d in sets]
+        return np.concatenate([each.x for each in sets]), np.concatenate(labels)
+
+
+def _taken_in(
+    schema: Schema, x: Any, y: Any, classes: Any, encode: Encode | None
+) -> tuple[Schema, Batch]:
+    """The schema with all that some examples bring, and those examples by it."""
+    if classes is not None:
+        schema = schema.with_labels(classes, declared=True)
+    schema, inputs = schema.with_labels(y).with_inputs(x, encode)
+    numbers = schema.numbers_of(y)
+    _check_lengths(inputs, numbers)
+    return schema, _batch(inputs, numbers)
+
+
+def _batch(x: np.ndarray, y: np.ndarray) -> Batch:
+    return Batch(x=x, y=y, mask=np.ones(len(y), bool))
+
+
+def _check_lengths(x: np.ndarray, y: np.ndarray) -> None:
+    if len(x) != len(y):
+        raise InputError(f"X has {len(x)} rows, and y has {len(y)} labels: give one a row")

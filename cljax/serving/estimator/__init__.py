@@ -1,1 +1,0 @@
-"""The parts of `Classifier`: its inputs, labels, scaling, learner and file."""
