@@ -45,6 +45,7 @@ nav:
       - encoders.md
       - closed-form.md
       - serving.md
+      - deploying.md
       - extending.md
       - metrics.md
       - reports.md

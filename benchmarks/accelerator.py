@@ -46,14 +46,14 @@ SMALL |= {"random_features": 100}
 
 def first_steps(config: Config, device: Any) -> tuple[np.ndarray, np.ndarray]:
     """The weights before and after a few steps of plain SGD; or a closed-form learner's sums."""
-    plain = {"optimizer": "sgd", "learning_rate": 0.01, "dtype": "float32", "queue_size": 0}
+    plain = {"optimizer": "sgd", "learning_rate": 0.01, "dtype": "float32"}
     config = config.with_settings({n: v for n, v in plain.items() if n in config.settings})
     stream = build_data.stream_of(config, build_data.datasets_of(config, None), 0)
     run, layout = building.run_of(config, stream, 0, every_stage=False), Layout([device])
 
     def numbers() -> np.ndarray:
         [state] = group.to_host(group.state)
-        leaves = jax.tree.leaves(state.params or state.extras.statistics.gram)
+        leaves = jax.tree.leaves(state.params or state.extras.sums.scatter)
         return np.concatenate([leaf.ravel() for leaf in leaves])
 
     with jax.default_matmul_precision("highest"):

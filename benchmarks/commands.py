@@ -42,15 +42,18 @@ print(times)
 """
 
 
-def trained(checkout: Path, flags: str, cache: Path, *before: str, **env: str) -> dict[str, Any]:
+def trained(
+    checkout: Path, flags: str, cache: Path, *before: str, out: Path | None = None, **env: str
+) -> dict[str, Any]:
     """A command's results, with the whole process's seconds as "wall"."""
-    with tempfile.TemporaryDirectory() as out:
+    with tempfile.TemporaryDirectory() as scratch:
+        out = out or Path(scratch)
         command = [*before, sys.executable, "-m", "cljax.train", *flags.split(), "--out", out]
         env = {**os.environ, "XDG_CACHE_HOME": str(cache), **env}
         start = time.perf_counter()
         subprocess.run(command, cwd=checkout, env=env, check=True, capture_output=True)
         wall = time.perf_counter() - start
-        return json.loads(Path(out, "results.json").read_bytes()) | {"wall": wall}
+        return json.loads((out / "results.json").read_bytes()) | {"wall": wall}
 
 
 def compared(sides: list[Path], flags: str, rounds: int) -> list[dict[str, Any]]:
@@ -115,12 +118,8 @@ def main() -> None:
             "CLJAX_DATA": str(options.data_dir.resolve()),
             "MPLCONFIGDIR": f"{name}/fonts",
         }
-        sides = [common.ROOT, Path(name, "earlier")]
-        subprocess.run(["git", "clone", "--quiet", *sides], check=True)
-        subprocess.run(["git", "checkout", "--quiet", options.against], cwd=sides[1], check=True)
-        # An installed package has its bytecode, and Matplotlib lists the fonts only once.
-        common.process("-m", "compileall", "-q", *(side / "cljax" for side in sides))
-        common.process("-c", "import matplotlib.figure")
+        sides = [common.ROOT, common.checkout(options.against, Path(name, "earlier"))]
+        common.process("-c", "import matplotlib.figure")  # It lists the fonts only once.
         if not Path(jax.__cached__).exists():
             raise SystemExit("the dependencies have no bytecode: install them with pip")
         rows = [

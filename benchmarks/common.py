@@ -116,6 +116,14 @@ def process(*arguments: Any, python: str = sys.executable, **env: str) -> tuple[
     return time.perf_counter() - start, (done.stdout.splitlines() or [""])[-1]
 
 
+def checkout(commit: str, folder: Path) -> Path:
+    """A copy of cljax at an earlier commit. Both get their bytecode, as when installed."""
+    subprocess.run(["git", "clone", "--quiet", ROOT, folder], check=True)
+    subprocess.run(["git", "checkout", "--quiet", commit], cwd=folder, check=True)
+    process("-m", "compileall", "-q", ROOT / "cljax", folder / "cljax")
+    return folder
+
+
 def save(name: str, rows: list[dict[str, Any]], **notes: Any) -> None:
     """Stores a benchmark's rows, from which the documentation's table is made."""
     cpu = Path("/proc/cpuinfo")

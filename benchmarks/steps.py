@@ -98,7 +98,7 @@ def methods() -> Iterator[Case]:
     for name, method in METHODS.items():
         if method.feed != "stage":  # Another method's step, on other data.
             continue
-        if "ridge" in method.settings or not method.needs.optimizer:  # benchmarks.ridge has these.
+        if "ridge" in method.settings or not method.needs.optimizer:  # See benchmarks.instant.
             continue
         if method.family == "stream":
             model, data, count = networks.mlp(10), common.images(128, classes=10, channels=1), 100

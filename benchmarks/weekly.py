@@ -1,14 +1,16 @@
-"""Banking77 as a user would meet it, through the commands and at `ranpac`'s defaults.
+"""Weekly data as a user would meet them, through the commands and at `ranpac`'s defaults.
 
-python -m benchmarks.weekly --data-dir DIR
+python -m benchmarks.weekly --data-dir DIR [--against COMMIT]
 
-Seven processes each learn 11 new intents, and each week's files and the run before are then
-deleted. Three further runs each leave out 11 intents at random, for the novelty score to find.
+Seven processes each learn 11 new intents of Banking77, and each week's files and the run before are
+then deleted. Three further runs each leave out 11 intents at random, for the novelty score to find.
+Last, a week of 20 photographs is timed with empty caches, beside an earlier commit.
 """
 
 import argparse
 import csv
 import json
+import os
 import shutil
 import tempfile
 from collections.abc import Collection
@@ -18,6 +20,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from benchmarks import common
+from benchmarks.commands import trained
 from cljax.data.schema.inputs import TEXT_ENCODER
 
 START = ("--method", "ranpac", "--encoder", TEXT_ENCODER)
@@ -46,10 +49,30 @@ def labelled(bank: Path, run: Path) -> list[dict[str, str]]:
     return rows_of(out)
 
 
+def photographs(pacs: Path, against: str, folder: Path) -> str:
+    """How long a second week takes, with two new classes of 10 photographs each."""
+    for week, classes in enumerate([("dog", "house"), ("giraffe", "guitar")]):
+        for name in classes:
+            (folder / f"week{week}" / name).mkdir(parents=True)
+            for path in sorted((pacs / "photo" / name).glob("*.jpg"))[:10]:
+                shutil.copy(path, folder / f"week{week}" / name)
+    hub = os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface"))
+    seconds = []
+    for index, side in enumerate([common.ROOT, common.checkout(against, folder / "earlier")]):
+        first = folder / f"run{index}"
+        start = "--method ranpac --encoder facebook/dinov2-small --image-size 112"
+        trained(side, f"{start} --data {folder}/week0", folder / "cache", out=first, HF_HOME=hub)
+        flags = f"--from {first} --data {folder}/week1"
+        seconds.append(trained(side, flags, folder / f"empty{index}", HF_HOME=hub)["wall"])
+    return f"{seconds[0]:.1f} s; {against}: {seconds[1]:.1f} s"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", type=Path, required=True)
-    bank = parser.parse_args().data_dir.resolve() / "banking77"
+    parser.add_argument("--against", default="HEAD", help="the commit to time photographs beside")
+    options = parser.parse_args()
+    bank = options.data_dir.resolve() / "banking77"
     truth = np.array([row["category"] for row in rows_of(bank / "test.csv")])
     intents, areas = np.unique(truth), []
     with tempfile.TemporaryDirectory() as name:
@@ -65,12 +88,14 @@ def main() -> None:
             novelty = [float(row["novelty"]) for row in labelled(bank, run)]
             areas.append(roc_auc_score(~np.isin(truth, known), novelty))
             shutil.rmtree(run)
+        timed = photographs(bank.parent / "pacs", options.against, Path(name))
     figures = {
         "Accuracy on all 77 intents after the seventh week": f"{100 * accuracy:.2f}%",
         "Forgetting over those weeks": f"{100 * metrics['forgetting']['mean']:.2f} points",
         "AUROC of the novelty score for 11 unseen intents, and its three draws": (
             f"{np.mean(areas):.3f} ({', '.join(f'{area:.3f}' for area in areas)})"
         ),
+        "A week of 20 photographs under `--from`": timed,
     }
     common.save(
         "weekly", [common.shown(figure=name, value=value) for name, value in figures.items()]

@@ -13,12 +13,14 @@ from . import risk as risk
 from . import testing as testing
 from . import uncertainty as uncertainty
 from .checks import InputError as InputError
-from .engine.api import NonFiniteLoss as NonFiniteLoss
 from .engine.api import Result as Result
 from .engine.api import run as run
+from .engine.divergence import NonFiniteLoss as NonFiniteLoss
 from .experiment.reopening import load_run as load_run
 from .frozen import Frozen as Frozen
 from .frozen import freeze as freeze
+from .methods.closed_form.abstaining import novelty_threshold as novelty_threshold
+from .methods.closed_form.abstaining import probability_cut as probability_cut
 from .methods.closed_form.adapted import ranpac_adapted as ranpac_adapted
 from .methods.closed_form.analytic import compact as compact
 from .methods.closed_form.analytic import novelty as novelty

@@ -38,13 +38,16 @@ class Batch:
         y: Targets [N, ...].
         mask: Booleans [N], false for padding.
         fresh: Booleans [N], true where an example is shown for the first time. Only a learner
-            that `asks_fresh` gets them.
+            that `asks_fresh` gets them from the engine.
+        weights: How much each example counts [N], for the closed-form learners. None counts each
+            once.
     """
 
     x: Any
     y: Any
     mask: Any
     fresh: Any = None
+    weights: Any = None
 
 
 @record
@@ -237,6 +240,7 @@ class Learner:
             `gdumb`.
         grow: (old, fresh) -> state, where `old` is the state of this method with fewer classes,
             and `fresh` is this learner's `init`. By default, old values fill each array's corner.
+            A closed-form learner may gain columns too, in which its earlier examples had 0.
         asks_fresh: Whether the batches of `step` should say which examples are `fresh`.
         novelty: (state, x) -> how unlike every known class each input is [N], if the method has a
             measure of its own.

@@ -4,6 +4,7 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from cljax import trees
 from cljax.types import Array, as_float
@@ -35,7 +36,7 @@ def checksums(x: Array) -> Array:
 
 
 def scrambled(bits: Array) -> Array:
-    """MurmurHash3's finaliser."""
-    bits = (bits ^ bits >> 16) * jnp.uint32(0x85EBCA6B)
-    bits = (bits ^ bits >> 13) * jnp.uint32(0xC2B2AE35)
+    """MurmurHash3's finaliser, on JAX's arrays or NumPy's."""
+    bits = (bits ^ bits >> 16) * np.uint32(0x85EBCA6B)
+    bits = (bits ^ bits >> 13) * np.uint32(0xC2B2AE35)
     return bits ^ bits >> 16

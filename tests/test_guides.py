@@ -16,6 +16,7 @@ from tests.helpers import ROOT, results
 from tests.model.weeks import read
 
 WEEKS = {"week1": ("dog", "house"), "week2": ("giraffe", "dog"), "week3": ("horse", "guitar")}
+WITHOUT_JAX = {"import json\n": "import json, sys\nsys.modules.update(cljax=None, jax=None)\n"}
 
 
 @pytest.fixture
@@ -68,13 +69,12 @@ def test_photographs(follow, data_dir, tmp_path):
     for name in ("dog", "house", "giraffe", "horse", "guitar", "person"):
         for index in range(3):
             shutil.copy(left[name].pop(), tmp_path / "unlabelled" / f"{name}-{index}.jpg")
-    # Each week's files are gone before the next, and the exported model runs without cljax.
+    (tmp_path / "withdrawn/house").mkdir(parents=True)
+    for path in sorted((tmp_path / "week1/house").iterdir())[:5]:
+        shutil.copy(path, tmp_path / "withdrawn/house")
+    # Each week's files are gone before the next.
     changes = {f"--out runs/{n}\n": f"--out runs/{n} && rm -r week{n}\n" for n in (1, 2, 3)}
-    said = follow(
-        "photographs",
-        changes | {"import json\n": "import json, sys\nsys.modules['cljax'] = None\n"},
-        optimised=False,
-    )
+    said = follow("photographs", changes | WITHOUT_JAX, optimised=False)
     assert results(tmp_path / "runs/3")["domains"] == list(WEEKS)
     rows = read(tmp_path / "labels.csv")
     truth = np.array([Path(row["input"]).name.split("-")[0] for row in rows])
@@ -95,7 +95,12 @@ def test_texts(follow, data_dir, tmp_path):
         chosen.to_csv(tmp_path / f"{month}.csv", index=False)
     inbox = test[test.category.isin(np.ravel([*months.values()]))].groupby("category").tail(5)
     (tmp_path / "inbox.txt").write_text("\n".join(" ".join(t.split()) for t in inbox.text), "utf-8")
-    assert "card_arrival" in follow("texts", optimised=False)[-1]
+    said = follow("texts", WITHOUT_JAX, optimised=False)
+    assert "'delivery'" in said[3] and "[False  True]" in said[3]
+    deployed = np.array(json.loads(said[-1]))
+    truth = inbox.category.replace("card_arrival", "delivery").to_numpy(str)
+    assert np.mean(deployed == truth, where=(kept := truth != "age_limit")) > 0.8
+    assert deployed[~kept].tolist().count(None) >= 4
     assert (
         np.mean([row["prediction"] for row in read(tmp_path / "routed.csv")] == inbox.category)
         > 0.9

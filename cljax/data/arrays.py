@@ -103,7 +103,8 @@ def to_ids(name: str, x: np.ndarray) -> np.ndarray:
 def origins(parts: Sequence[np.ndarray]) -> np.ndarray:
     """What to take from each entry of the last axis, so that float32 tells its values apart.
 
-    It is 0, except for values such as Unix times, which are large and lie close together.
+    It is 0, except for values such as Unix times, which are large and lie close together. It is
+    then a round number near them, which gives none of them away.
     """
     found = np.zeros(parts[0].shape[-1])
     if all(x.dtype.itemsize < 4 or x.dtype == np.float32 for x in parts):
@@ -112,14 +113,15 @@ def origins(parts: Sequence[np.ndarray]) -> np.ndarray:
     low = np.min([x.min(axes) for x in parts], axis=0).astype(float)
     high = np.max([x.max(axes) for x in parts], axis=0).astype(float)
     if sum(map(len, parts)) == 1:  # Later rows may lie close to a first one that is large.
-        return np.where(np.isfinite(low) & (abs(low) >= 2**24), low, 0)
+        return np.where(np.isfinite(low) & (abs(low) >= 2**24), np.round(low / 2**20) * 2**20, 0)
     with np.errstate(invalid="ignore", over="ignore"):
         size, span = np.minimum(abs(low), abs(high)), high - low
         coarse = (span > 0) & (size > 16 * span) & ((size >= 2**24) | (size > 2**15 * span))
         for index in np.flatnonzero(coarse):
             values = np.concatenate([x[..., index].ravel() for x in parts])
             if len(np.unique(values.astype(np.float32))) < len(np.unique(values)):
-                found[index] = values[0]
+                grid = 2 ** np.ceil(np.log2(span[index]))
+                found[index] = grid * np.floor(low[index] / grid)
     return found
 
 
@@ -143,6 +145,18 @@ def labels_from(name: str, y: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
     names = in_order(texts)
     numbers = {text: number for number, text in enumerate(names)}
     return np.array([numbers[text] for text in texts], np.int32)[codes], names
+
+
+def indicators(rows: Sequence[Sequence[int]], classes: int) -> np.ndarray:
+    """Booleans [N, classes], from the numbers of each row's classes."""
+    found = np.zeros((len(rows), classes), bool)
+    for marks, numbers in zip(found, rows, strict=True):
+        marks[list(numbers)] = True
+    return found
+
+
+def are_indicators(y: np.ndarray) -> bool:
+    return y.ndim == 2 and y.dtype.kind in "biuf" and bool(np.isin(y, (0, 1)).all())
 
 
 def check_classes(name: str, count: int) -> None:

@@ -65,7 +65,7 @@ def batch_stream(
     if (later_shots or blur) and len(used) == 1:
         raise InputError("later shots and blur need a second stage, and these data make only one")
     if later_shots and numbering.targets is not None:
-        raise InputError("later shots are counted for each class, and a regression has none")
+        raise InputError("later shots are counted for each class, so they need single labels")
     entries_of, sizes = _examples_of_stages(numbering, used, seed, later_shots, blur)
 
     def shuffled(index: int, epoch: int) -> np.ndarray:
@@ -114,7 +114,8 @@ def batch_stream(
 
     stages = tuple(map(stage_feed, range(len(lengths))))
     classes = len(numbering.datasets[0].class_names)
-    if len({data.class_names for data in numbering.datasets}) > 1 and numbering.targets is None:
+    is_regression = numbering.datasets[0].targets is not None
+    if len({data.class_names for data in numbering.datasets}) > 1 and not is_regression:
         raise InputError(
             "the data sets number their classes differently: read them together with `read`"
         )

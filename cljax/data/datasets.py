@@ -28,12 +28,16 @@ class Dataset(Labelling):
         split: Each example's index into ("train", "val", "test") [N].
         class_names: The name of each label.
         targets: For regression, the quantities [N, T]. `y` is then each example's group.
+        gaps: Which of a table's values were gaps before they were filled [N, D], if any were.
+        keys: A hash of the texts or images that an encoder was given for each example [N].
         schema: What it was read by, if it came from `read` or `load`.
         fingerprint: A hash of what an encoder was given. It stands for `x` in the summary, since
             features are rounded differently from one machine to the next.
     """
 
     x: np.ndarray
+    gaps: np.ndarray | None = None
+    keys: np.ndarray | None = None
     schema: Schema | None = field(default=None, repr=False)
     fingerprint: str = ""
 
@@ -48,7 +52,7 @@ class Dataset(Labelling):
         digest = hashlib.sha256(repr((self.x.shape, self.x.dtype.name)).encode())
         for array in (
             np.frombuffer(self.fingerprint.encode(), np.uint8) if self.fingerprint else self.x,
-            self.y,
+            self.y if self.indicators is None else self.indicators,
             self.split,
             self.y[:0] if self.targets is None else self.targets,
         ):
@@ -175,7 +179,7 @@ def with_validation(data: Dataset, *, fraction: Probability = 0.1, seed: Natural
 @checked
 def subsampled(data: Dataset, *, examples: Count, seed: Natural = 0) -> Dataset:
     """Keeps at most `examples` of each split, chosen at random."""
-    return part_of(data, some_rows(data, examples, seed))
+    return labelling.part_of(data, some_rows(data, examples, seed))
 
 
 def some_rows(data: Labelling, examples: int, seed: int | None) -> np.ndarray:
@@ -183,7 +187,3 @@ def some_rows(data: Labelling, examples: int, seed: int | None) -> np.ndarray:
     order: Any = np.asarray if seed is None else np.random.default_rng(seed).permutation
     kept = [order(np.flatnonzero(data.split == split))[:examples] for split in range(len(SPLITS))]
     return np.sort(np.concatenate(kept))
-
-
-def part_of(data: Dataset, rows: np.ndarray) -> Dataset:
-    return replace(labelling.part_of(data, rows), x=data.x[rows])

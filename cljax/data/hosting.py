@@ -22,7 +22,7 @@ def assembled(
     classes: int,
     episodic: bool = False,
 ) -> Stream:
-    """A stream of feeds whose plans hold labels. A regression's get its targets in their place."""
+    """A stream of feeds whose plans hold labels, or else `Numbering.targets` in their place."""
     if (targets := numbering.targets) is not None:
 
         def relabelled(feed: Feed) -> Feed:

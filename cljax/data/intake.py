@@ -19,7 +19,7 @@ from cljax.data.readers.contents import Contents, Options
 from cljax.data.schema import inputs
 from cljax.data.schema.form import Encode
 from cljax.data.schema.schema import Schema
-from cljax.data.splits import SplitBy
+from cljax.data.splits import TRAIN, SplitBy
 
 
 def read(
@@ -67,6 +67,9 @@ def read(
         class_depth: How many levels of folders name a class; 0 if there is only one.
         domain_folders: The top folders are domains, each with folders of classes.
         label_column, text_column: By name, or by number from 1 in a table with no header.
+        label_columns: Columns of 0 and 1, each of which is a label that an example may have.
+        label_separator: What stands between several labels in the label's column.
+        several_labels: An example may have several. Lists and indicators show that themselves.
         time_column: Sorts the rows, and implies `ordered`. It is not a feature.
         domain_column: Cuts a table into a data set for each of its values.
         category_columns, ignore_columns: Columns to read as categories, and to leave out.
@@ -87,15 +90,24 @@ def read(
     schema, parts = schema.with_examples(domains, labellings, encode)
     if resuming and len(resuming.units) + len(resuming.target_units):
         schema = replace(schema, units=resuming.units, target_units=resuming.target_units)
-    if is_first and schema.options.ordered and schema.table_width:
-        parts = _filled_from_the_past(parts)
+    if is_first and schema.options.ordered and any(column.gaps for column in schema.columns):
+        from cljax.data.schema import columns  # Arrow is slow to import.
+
+        tables = [table for domain in domains for table in domain.frames]
+        train = np.concatenate([labels.split == TRAIN for labels in labellings])
+        x = columns.filled_from_the_past(schema, tables, train, np.concatenate(parts))
+        parts = np.split(x, np.cumsum(list(map(len, parts)))[:-1])
     found = []
     for domain, labels, x in zip(domains, labellings, parts, strict=True):
         if x.dtype == np.float32 and not domain.frames:
             arrays.to_floats(domain.where, x)  # A file of arrays has no way to say "a gap".
-        x = schema.filled(x) if domain.frames else x
-        fingerprint = inputs.fingerprint(domain, schema) if encode else ""
-        found.append(Dataset(**vars(labels), x=x, schema=schema, fingerprint=fingerprint))
+        known: dict[str, Any] = {"x": schema.filled(x) if domain.frames else x}
+        if known["x"] is not x:
+            known["gaps"] = np.isnan(x)
+        if encode:
+            known["keys"] = inputs.keys_of([domain], schema)
+            known["fingerprint"] = inputs.fingerprint(domain, schema)
+        found.append(Dataset(**vars(labels), **known, schema=schema))
     return schema, [found[index] for index in order]
 
 
@@ -172,16 +184,6 @@ def _surveyed(
     return schema, order, domains, labellings
 
 
-def _filled_from_the_past(parts: list[np.ndarray]) -> list[np.ndarray]:
-    """The inputs of a stream's stages, with each gap filled by the mean of the values before it."""
-    x = np.concatenate(parts)
-    for feature in np.flatnonzero(np.isnan(x).any(0)):
-        gaps = np.isnan(x[:, feature])
-        means = np.nancumsum(x[:, feature], dtype=float) / np.maximum(np.cumsum(~gaps), 1)
-        x[gaps, feature] = means[gaps]
-    return np.split(x, np.cumsum(list(map(len, parts)))[:-1])
-
-
 def _as_list(sources: Any) -> list[Any]:
     """A list of sources, also from one source that is a pair, or a list of pairs or records."""
 
@@ -190,7 +192,8 @@ def _as_list(sources: Any) -> list[Any]:
             return any(
                 isinstance(value, str) or not hasattr(value, "__len__") for value in item.values()
             )
-        return isinstance(item, tuple) and len(item) > 1 and np.ndim(item[1]) == 0
+        is_pair = isinstance(item, tuple) and len(item) > 1
+        return is_pair and not isinstance(item[1], list) and np.ndim(item[1]) == 0
 
     if not isinstance(sources, list | tuple):
         return [sources]

@@ -18,6 +18,7 @@ class Labelling:
     """All of a `Dataset` but its inputs.
 
     Attributes:
+        indicators: Which labels each example has, if it may have several [N, C]. `y` is then 0.
         split_made: How the split was made, if the data came without a suitable one.
     """
 
@@ -26,6 +27,7 @@ class Labelling:
     split: np.ndarray
     class_names: tuple[str, ...]
     targets: np.ndarray | None = None
+    indicators: np.ndarray | None = None
     split_made: str | None = None
 
 
@@ -36,6 +38,8 @@ def of_source(source: Contents, options: Options) -> Labelling:
     """Where the source's own split is absent or does not suit, one is made, and noted in it."""
     where, y = source.where, arrays.as_array(source.where, source.y)
     _check_lengths(source, y)
+    if options.several_labels:
+        return _of_several(source, options)
     class_names, targets = source.class_names, None
     if options.regression:
         if y.dtype.kind not in "biuf":
@@ -59,14 +63,12 @@ def of_source(source: Contents, options: Options) -> Labelling:
             "example has: label them, or move them out"
         )
     found = Labelling(name=source.name, y=y, split=split, class_names=names, targets=targets)
-    if options.ordered or not options.test_share or splits.suits(y, split, options.split_by):
-        return found
-    return _split_anew(source, found, options)
+    return _with_split(source, found, options)
 
 
 def classes_by_split(where: str, data: Labelling) -> dict[str, Sequence[str]]:
     """The classes in each part of a data set's own split, under a name for errors."""
-    if data.split_made or not data.split.any():
+    if data.split_made or not data.split.any() or data.indicators is not None:
         return {where: data.class_names}
     return {
         f"the {split} split of {where}": [
@@ -76,16 +78,48 @@ def classes_by_split(where: str, data: Labelling) -> dict[str, Sequence[str]]:
     }
 
 
+def counts_of(data: Labelling) -> np.ndarray:
+    """How many examples each class has."""
+    if data.indicators is not None:
+        return data.indicators.sum(0)
+    return np.bincount(data.y, minlength=len(data.class_names))
+
+
 def renumbered(data: L, class_names: Sequence[str]) -> L:
     """Labels that index other names, among which are all of their own."""
     numbers = {name: number for number, name in enumerate(class_names)}
-    y = np.array([numbers[name] for name in data.class_names], np.int32)[data.y]
-    return replace(data, y=y, class_names=tuple(class_names))
+    places = np.array([numbers[name] for name in data.class_names], np.int32)
+    if data.indicators is None:
+        return replace(data, y=places[data.y], class_names=tuple(class_names))
+    indicators = np.zeros((len(data.y), len(class_names)), bool)
+    indicators[:, places] = data.indicators
+    return replace(data, indicators=indicators, class_names=tuple(class_names))
 
 
 def part_of(data: L, rows: np.ndarray) -> L:
-    targets = None if data.targets is None else data.targets[rows]
-    return replace(data, y=data.y[rows], split=data.split[rows], targets=targets)
+    by_row = {name: each for name, each in vars(data).items() if isinstance(each, np.ndarray)}
+    return replace(data, **{name: each[rows] for name, each in by_row.items()})
+
+
+def _of_several(source: Contents, options: Options) -> Labelling:
+    """A source with one label an example may follow one that had several."""
+    if source.has_several_labels:
+        indicators = np.asarray(source.y, bool)
+        names = range(indicators.shape[1]) if source.class_names is None else source.class_names
+    else:
+        single = of_source(source, replace(options, several_labels=False, test_share=0))
+        names = single.class_names
+        indicators = single.y[:, None] == np.arange(len(names))
+    if len(names) != indicators.shape[1]:
+        raise InputError(f"{source.where} needs a class name for each column of its labels")
+    found = Labelling(
+        name=source.name,
+        y=np.zeros(len(indicators), np.int32),
+        split=_codes(source.where, source.split, len(indicators)),
+        class_names=tuple(map(str, names)),
+        indicators=indicators,
+    )
+    return _with_split(source, found, options)
 
 
 def _check_lengths(source: Contents, y: np.ndarray) -> None:
@@ -101,7 +135,10 @@ def _check_lengths(source: Contents, y: np.ndarray) -> None:
         )
 
 
-def _split_anew(source: Contents, data: Labelling, options: Options) -> Labelling:
+def _with_split(source: Contents, data: Labelling, options: Options) -> Labelling:
+    is_split = splits.suits(data.y, data.split, options.split_by)
+    if is_split or options.ordered or not options.test_share:
+        return data
     seed = options.split_seed
     if options.split_by == "class":
         ways = 1 if options.regression else options.ways

@@ -34,6 +34,8 @@ def split(
             shuffles them as `numpy.random.RandomState(order).permutation` does: 1993 is iCaRL's.
     """
     base = whole(source)
+    if base.dataset.indicators is not None:
+        raise InputError(f"{base.name} has several labels an example, so it cannot be cut by class")
     classes = np.array(base.classes)
     if order != "natural":
         own = seed if order == "random" else order

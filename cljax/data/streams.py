@@ -91,8 +91,8 @@ class Numbering:
 
     @functools.cached_property
     def targets(self) -> np.ndarray | None:
-        """For regression, the targets of every row."""
-        parts = [data.targets for data in self.datasets if data.targets is not None]
+        """For every row, a regression's targets, or the indicators of several labels."""
+        parts = [a for d in self.datasets for a in (d.targets, d.indicators) if a is not None]
         return np.concatenate(parts) if parts else None
 
     def views(self) -> np.ndarray | None:
@@ -131,7 +131,7 @@ class Stream:
 
     @property
     def regression(self) -> bool:
-        return self.numbering.targets is not None
+        return self.numbering.datasets[0].targets is not None
 
     def inputs(self) -> np.ndarray | None:
         """What goes to the device once, for `fetch` to read from."""

@@ -49,6 +49,17 @@ def cached(
     return _Cached(inner, Path(folder or cache_folder() / "features"), progress)
 
 
+def forget(encoder: Encoder, inputs: Inputs) -> None:
+    """Removes some inputs' features from an encoder's cache, and from its file's free space."""
+    own = encoder
+    if not isinstance(own, _Cached) and "sha256" in own.record:  # A command may have cached them.
+        own = cached(encoder)
+    if isinstance(own, _Cached) and own._path.exists():
+        keys = [key for _, key in _keys(own.modality, inputs, range(len(inputs)), None)]
+        with contextlib.closing(_Table(own._path, own.record)) as table:
+            table.delete(keys)
+
+
 class _Cached(Encoder):
     def __init__(self, inner: Encoder, folder: Path, progress: bool) -> None:
         super().__init__(inner.record)
@@ -187,6 +198,14 @@ class _Table:
         with self._explained(), self._database:
             self._database.execute("INSERT OR IGNORE INTO encoder VALUES (?)", [self._record])
             self._database.executemany("INSERT OR IGNORE INTO features VALUES (?, ?)", values)
+
+    def delete(self, keys: Sequence[bytes]) -> None:
+        with self._explained():
+            with self._database:
+                query = "DELETE FROM features WHERE key = ?"
+                deleted = self._database.executemany(query, [[key] for key in keys]).rowcount
+            if deleted:
+                self._database.execute("VACUUM")
 
     def close(self) -> None:
         self._database.close()

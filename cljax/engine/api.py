@@ -12,19 +12,16 @@ from cljax import frozen
 from cljax.checks import InputError, Natural, Seed, checked
 from cljax.data.streams import Stream
 from cljax.engine.devices import Layout
-from cljax.engine.divergence import Watch
+from cljax.engine.divergence import NonFiniteLoss, Watch
 from cljax.engine.evaluation import SCORES
 from cljax.engine.history import Row, Run
+from cljax.engine.in_numpy import NumpyGroup
 from cljax.engine.loop import Group
 from cljax.types import Learner, Score, Stage, State
 
 Recipe = Learner | Callable[[Stage], Learner]
 
 _layout = functools.cache(Layout)  # A learner's later runs then compile nothing.
-
-
-class NonFiniteLoss(FloatingPointError):
-    """Training diverged. The message names the step, and the first array that was not finite."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,23 +110,36 @@ def finish(
             callback(row)  # type: ignore[misc]
 
     layout, states = _layout(), None if state is None else [state]
-    inputs, observer = layout.share(only.stream.inputs()), observe if callback else None
-    group = Group([only], layout, inputs, observer=observer, states=states)
-    group.prepare()
-    record, watch = group.records[0], Watch(group)
-    for kind, _ in group.advance():
-        if record.failure:
-            raise NonFiniteLoss(watch.explain(0))
-        if kind == "stage":
-            (final,) = watch.look()
+    observer = observe if callback else None
+    if only.in_numpy:
+        group: Group = NumpyGroup([only], layout, observer=observer, states=states)
+        list(group.advance())
+        (final,) = group.state  # type: ignore[misc]
+    else:
+        inputs = layout.share(only.stream.inputs())
+        group = Group([only], layout, inputs, observer=observer, states=states)
+        final = _watched(group)
+    record = group.records[0]
     return Result(
-        state=frozen.restored(jax.device_put(final), layout.share_frozen(final)),
+        state=final,
         scores=record.scores,
         stages=record.stages,
         online=record.online,
         checks=record.checks,
         domains=only.stream.domains,
     )
+
+
+def _watched(group: Group) -> State:
+    """The last state of a group of one run, unless it diverges."""
+    group.prepare()
+    watch = Watch(group)
+    for kind, _ in group.advance():
+        if group.records[0].failure:
+            raise NonFiniteLoss(watch.explain(0))
+        if kind == "stage":
+            (final,) = watch.look()
+    return frozen.restored(jax.device_put(final), group.layout.share_frozen(final))
 
 
 @functools.lru_cache(maxsize=256)

@@ -14,6 +14,10 @@ from cljax.engine.loop import Group
 from cljax.types import State
 
 
+class NonFiniteLoss(FloatingPointError):
+    """Training diverged. The message names the step, and the first array that was not finite."""
+
+
 class Watch:
     """Remembers a group's latest sound states, in order to explain a later failure."""
 

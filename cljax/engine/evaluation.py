@@ -43,21 +43,11 @@ class Judge:
 def sums(learner: Learner, key: Key, state: State, data: Tree, judge: Judge) -> Info:
     """Sums over a batch [1, ...], or over each episode [meta-batch, ...].
 
-    They are "count" and the components' "weights"; then a regression's "score", or else "correct",
-    "loss", the calibration "bins", the histogram of "risks", and the number "correct_in_task".
+    `judged` says what they are.
     """
 
     def one(key: Key, query: Batch, support: Batch | None = None) -> Info:
-        prediction, count = learner.predict(key, state, query.x, support=support), query.mask.sum()
-        found = {"count": count, "weights": jnp.where(count > 0, count * prediction.weights, 0)}
-        given = prediction.outputs.shape[2]
-        wanted = (query.y if judge.allowed is None else judge.allowed).shape[1]
-        if (given < wanted and not judge.growing) or (judge.score and given != wanted):
-            raise InputError(f"the model has {given} outputs, but the data need {wanted}")
-        if judge.score is None:
-            return found | _classified(prediction, query, judge)
-        values = judge.score.function(prediction.mean(), query.y)
-        return found | {"score": jnp.where(query.mask, values, 0).sum()}
+        return judged(learner.predict(key, state, query.x, support=support), query, judge)
 
     if isinstance(data, Batch):
         return jax.tree.map(lambda total: total[None], one(key, data))
@@ -70,6 +60,30 @@ def sums(learner: Learner, key: Key, state: State, data: Tree, judge: Judge) -> 
 
     items = jnp.eye(size, dtype=bool), trees.keys_for(key, size), data.query, data.support
     return trees.sum_over_devices(in_its_row, items, judge.episode_devices)
+
+
+def judged(prediction: Prediction, query: Batch, judge: Judge) -> Info:
+    """Sums over one batch: its "count", the components' "weights", and what its labels allow.
+
+    A regression has its "score". Classes have "correct", "loss", the calibration "bins", the
+    histogram of "risks", and the number "correct_in_task". Several labels an example have the
+    number that are wholly "correct", and how often each of the "labels" is hit, claimed and true.
+    """
+    count = query.mask.sum()
+    found = {"count": count, "weights": jnp.where(count > 0, count * prediction.weights, 0)}
+    given = prediction.outputs.shape[2]
+    wanted = (query.y if judge.allowed is None else judge.allowed).shape[1]
+    if (given < wanted and not judge.growing) or (judge.score and given != wanted):
+        raise InputError(f"the model has {given} outputs, but the data need {wanted}")
+    if judge.score:
+        values = judge.score.function(prediction.mean(), query.y)
+        return found | {"score": jnp.where(query.mask, values, 0).sum()}
+    if query.y.ndim == 1:
+        return found | _classified(prediction, query, judge)
+    claimed = prediction.mean() > 0
+    labels = jnp.stack([claimed & query.y, claimed, query.y]) & query.mask[None, :, None]
+    correct = query.mask & (claimed == query.y).all(1)
+    return found | {"correct": correct.sum(), "labels": labels.sum(1)}
 
 
 def online(learner: Learner, key: Key, state: State, data: Tree, judge: Judge) -> Info:

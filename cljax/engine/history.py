@@ -27,6 +27,7 @@ class Run:
         hooks: Whether to tell the learner of stage boundaries.
         every_stage: Whether to test before training and after each stage, or only at the end.
         test_every: If not 0, the domains trained on so far are also tested every so many steps.
+        in_numpy: Whether its learner and its stream stay on the host, for a `NumpyGroup`.
         before: The stages and the steps of the runs that this one goes on from.
     """
 
@@ -38,6 +39,7 @@ class Run:
     hooks: bool = True
     every_stage: bool = True
     test_every: int = 0
+    in_numpy: bool = False
     before: tuple[int, int] = (0, 0)
 
     def stage(self, index: int, step: int = 0) -> Stage:
@@ -129,11 +131,26 @@ class Record:
         return measured(name or self.measures[0], self.tests[-1])
 
 
+def micro_f1(labels: np.ndarray) -> np.ndarray:
+    """The F1 of all labels together, from how often each is hit, claimed and true [..., 3, C]."""
+    hits, claimed, true = np.moveaxis(labels.sum(-1), -1, 0)
+    return 2 * hits / np.maximum(claimed + true, 1)
+
+
+def macro_f1(labels: np.ndarray) -> np.ndarray:
+    """The mean of each label's own F1, over those that are ever claimed or true."""
+    hits, claimed, true = np.moveaxis(labels, -2, 0)
+    each = 2 * hits / np.maximum(claimed + true, 1)
+    return each.sum(-1) / np.maximum((claimed + true > 0).sum(-1), 1)
+
+
+F1 = {"micro_f1": micro_f1, "macro_f1": macro_f1}
 MEASURES: dict[str, tuple[Any, ...]] = {
     "accuracy": (np.divide, "correct", "count"),
     "negative_log_likelihood": (np.divide, "loss", "count"),
     "calibration_error": (calibration_error, "bins"),
     "score": (np.divide, "score", "count"),
+    **{name: (function, "labels") for name, function in F1.items()},
 }
 """Name -> a function, and the totals that it takes."""
 ONLINE = ("online_total", "online_count")

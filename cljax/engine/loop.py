@@ -13,7 +13,7 @@ import numpy as np
 
 from cljax import frozen, trees
 from cljax.data.streams import Feed
-from cljax.engine import history, packing, programs, sizes
+from cljax.engine import bundling, history, programs, sizes
 from cljax.engine.devices import Layout, is_debugging
 from cljax.engine.evaluation import Judge
 from cljax.engine.history import Record, Row, Run
@@ -83,8 +83,8 @@ class Group:
         context, state, prepare = self.context(stage), self.shapes, self.layout.prepare
         if self._learner(stage).solve:
             prepare(programs.solve, self._shared, state, context, donate=True)
-        for alike in packing.by_shape(run.stream):
-            plans = self._test_plans([(next(iter(alike)), 0)], packing.room(alike))
+        for alike in bundling.by_shape(run.stream):
+            plans = self._test_plans([(next(iter(alike)), 0)], bundling.room(alike))
             prepare(programs.test, self._counted(1), state, context, *plans)
         shared, *rest = self._training_data(stage, 0, 1)
         prepare(programs.train, shared, state, *rest, donate=True)
@@ -308,28 +308,28 @@ class Group:
                 programs.solve, self._shared, self.state, context, donate=True
             )
         found: dict[int, list[Tree]] = {test: [] for test in tests}
-        unread: list[tuple[list[packing.Place], Tree]] = []
-        for alike in packing.by_shape(stream):
-            room = packing.room(alike)
+        unread: list[tuple[list[bundling.Place], Tree]] = []
+        for alike in bundling.by_shape(stream):
+            room = bundling.room(alike)
             waiting = ((t, step) for t in tests if t in alike for step in range(alike[t].steps))
             while places := list(itertools.islice(waiting, min(pace("test"), room))):
                 arguments = self.state, context, *self._test_plans(places, room)
                 sums = self.layout.call(programs.test, self._counted(len(places)), *arguments)
                 for earlier, their_sums in unread:
-                    packing.sort_into(found, earlier, self.to_host(their_sums))
+                    bundling.sort_into(found, earlier, self.to_host(their_sums))
                 unread = [(places, sums)]
                 yield "test", len(places)
         for earlier, their_sums in unread:
-            packing.sort_into(found, earlier, self.to_host(their_sums))
+            bundling.sort_into(found, earlier, self.to_host(their_sums))
         yield "test", 0
         by_test = [
-            [history.totals(sums, stream.episodic) for sums in packing.joined(found[test])]
+            [history.totals(sums, stream.episodic) for sums in bundling.joined(found[test])]
             for test in tests
         ]
         return [list(row) for row in zip(*by_test, strict=True)]
 
-    def _test_plans(self, places: Sequence[packing.Place], room: int) -> tuple[Tree, Array]:
-        plans = [packing.planned(run.stream, places) for run in self.runs]
+    def _test_plans(self, places: Sequence[bundling.Place], room: int) -> tuple[Tree, Array]:
+        plans = [bundling.planned(run.stream, places) for run in self.runs]
         numbers = _padded(np.array(places, np.int32), room)
         return self.layout.stack_plans(_padded(plans, room)), self.layout.stack([numbers])
 

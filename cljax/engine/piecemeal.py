@@ -15,7 +15,7 @@ import numpy as np
 
 from cljax import frozen
 from cljax.engine import programs
-from cljax.engine.api import NonFiniteLoss
+from cljax.engine.divergence import NonFiniteLoss
 from cljax.engine.evaluation import Judge
 from cljax.types import Array, Batch, Learner, Stage, State, Tree, no_hook
 

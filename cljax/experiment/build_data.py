@@ -11,7 +11,8 @@ from cljax import data
 from cljax.checks import InputError
 from cljax.data import Dataset, Domain, Schema, Stream
 from cljax.data.catalogue import named
-from cljax.data.datasets import part_of, subsampled
+from cljax.data.datasets import subsampled
+from cljax.data.labelling import part_of
 from cljax.data.schema.form import Encode
 from cljax.data.splits import VAL
 from cljax.experiment.config import Config
@@ -54,7 +55,8 @@ def datasets_of(
     else:  # A benchmark's data sets keep their own numbering of classes.
         found = {name: read([name])[1] for name in dict.fromkeys(sources)}
         datasets = [each for name in sources for each in found[name]]
-    if datasets[0].targets is None and len(datasets[0].class_names) < 2:
+    least = 1 if datasets[0].indicators is not None else 2
+    if datasets[0].targets is None and len(datasets[0].class_names) < least:
         raise InputError(f"every example of {datasets[0].name} has one label: check the labels")
     if scenario_of(config) != "whole" and len(datasets) > 1:
         raise InputError(f"--scenario cuts one source into stages, and {sources[0]} has domains")

@@ -81,7 +81,7 @@ def parse(arguments: Sequence[str]) -> tuple[Config, Options] | None:
     typed = {name: values.pop(name) for name in _REQUEST if name in values}
     values.pop("config", None)
     if {"parent", "subtract"} & values.keys():
-        typed["parent"] = _parent(values.pop("parent", None), values.pop("subtract", []), typed)
+        typed |= _going_on(values.pop("parent", None), values.pop("subtract", []), typed)
         if sweep:
             raise InputError(
                 "--sweep would choose on the new data alone, and so favour forgetting: try each "
@@ -120,12 +120,16 @@ def _earlier(known: argparse.Namespace) -> dict[str, Any]:
     return {}
 
 
-def _parent(run: str | None, subtract: list[str], typed: dict[str, Any]) -> dict[str, Any]:
+def _going_on(run: str | None, subtract: list[str], typed: dict[str, Any]) -> dict[str, Any]:
+    """A run that only subtracts has those files for its sources."""
     if run is None:
         raise InputError("--subtract takes examples out of a model: name it with --from")
-    if "sources" not in typed:
-        raise InputError("--from goes on with new data: name them with --data")
-    return {"run": str(Path(run).expanduser().resolve()), "subtract": subtract}
+    if "sources" not in typed and not subtract:
+        raise InputError("--from goes on with new data: name them with --data, or --subtract some")
+    parent = {"run": str(Path(run).expanduser().resolve()), "subtract": subtract}
+    if "sources" in typed:
+        return {"parent": parent}
+    return {"parent": parent | {"only_subtracts": True}, "sources": subtract}
 
 
 def _parser(method: str | None, table: dict[str, Setting]) -> Parser:
@@ -158,7 +162,7 @@ def _parser(method: str | None, table: dict[str, Setting]) -> Parser:
         metavar="PATH",
         action="extend",
         nargs="+",
-        help="with --from: examples for a closed-form learner to unlearn first",
+        help="with --from: examples for a closed-form learner to erase first",
     )
     add("--budget", choices=BUDGETS, help="cpu by default; paper is the published setting")
     if "config" not in table:

@@ -12,7 +12,17 @@ from cljax.experiment.results_table import Table, cell, over_seeds, untested
 Row = dict[str, str]
 """A row's cells under their headings. A column that no row fills is left out."""
 
-_COLUMNS = ("Domain", "Tested on", "Before", "Accuracy", "Score", "95% interval", "Forgetting")
+_F1 = {"micro_f1": "Micro-F1", "macro_f1": "Macro-F1"}
+_COLUMNS = (
+    "Domain",
+    "Tested on",
+    *_F1.values(),
+    "Before",
+    "Accuracy",
+    "Score",
+    "95% interval",
+    "Forgetting",
+)
 _Z = NormalDist().inv_cdf(0.975)
 
 
@@ -77,6 +87,11 @@ class _Tests:
                 each["examples"][split] or each["examples"]["train"] for each in data.values()
             )
             row = _over_examples(self.measure, final, min(self.counts[domains].sum(), distinct))
+        for name in _F1.keys() & self.results.keys():
+            if len(domains) == 1:
+                row[_F1[name]] = over_seeds(np.array(self.results[name])[:, -1, domains[0]])
+            elif len(domains) == len(self.counts):
+                row[_F1[name]] = over_seeds(self.results["metrics"][name]["per_seed"])
         if "parent" in self.results:
             before = scores[:, self.results.get("earlier_stages", 0)]
             row["Before"] = over_seeds(before, in_percent=self.in_percent)
@@ -141,6 +156,8 @@ def _caption(results: dict[str, Any], header: Sequence[str]) -> str:
         sentences.append(f"Nothing was held out, so the final model has no {_measure(results)}.")
     if "Accuracy" in header:
         sentences.append("Figures are in percent.")
+    if "Micro-F1" in header:
+        sentences.append("The accuracy counts an example only if all its labels are right.")
     if "Score" in header:
         name = results["score_name"].replace("_", " ")
         sentences.append(f"The score is the {name}; {results['score_direction']} is better.")

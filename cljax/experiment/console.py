@@ -10,7 +10,7 @@ import numpy as np
 import rich.console
 import rich.progress
 
-from cljax.checks import InputError
+from cljax.checks import InputError, Kind
 from cljax.data import Schema, Stream
 from cljax.engine.history import Record, overall
 from cljax.experiment.closing_table import closing_table
@@ -18,13 +18,9 @@ from cljax.experiment.config import Config, resolve
 from cljax.experiment.presets import BUILT_IN
 from cljax.experiment.results_table import over_seeds
 from cljax.model.defaults import Values
-from cljax.model.settings import flag, settings_of
+from cljax.model.settings import flag, named, settings_of
 
 _ACTIVITY = {"train": "training", "test": "testing"}
-_ALWAYS_SHOWN = (
-    "encoder", "network", "optimizer", "learning_rate", "batch_size", "epochs", "memory_size",
-    "episodes", "ways", "shots",
-)  # fmt: skip
 
 
 class Console:
@@ -135,7 +131,8 @@ def _worth_showing(config: Config) -> Values:
     with contextlib.suppress(InputError):  # A method may not run on these data without a flag.
         request: dict[str, Any] = {"sources": config.sources, "budget": config.budget}
         usual |= resolve(config.method, config.benchmark, **request).settings
-    shown = {name: config.settings[name] for name in _ALWAYS_SHOWN if config.settings.get(name)}
+    always = (*named(Kind.SHOWN, config.family), "memory_size")
+    shown = {name: config.settings[name] for name in always if config.settings.get(name)}
     for name, value in config.settings.items():
         if value != usual[name] and name not in config.fitted:
             shown[name] = value

@@ -12,11 +12,14 @@ from cljax.checks import RunFailed, Stopped
 from cljax.engine.devices import Layout
 from cljax.engine.divergence import Watch
 from cljax.engine.history import Record, Run
+from cljax.engine.in_numpy import NumpyGroup
 from cljax.engine.loop import Group, Observer
 from cljax.experiment import hosts
 from cljax.experiment.console import Console
 from cljax.experiment.store.logs import Logs
+from cljax.io import closed_form_states
 from cljax.io.checkpoints import Arrays, Checkpoints, filled
+from cljax.methods.closed_form import packing
 from cljax.types import State
 
 _CALL_SECONDS = 0.5
@@ -87,7 +90,8 @@ class Executor:
                 members = [runs[name] for name in names]
                 observer = self._observer({name: (runs[name], records[name]) for name in names})
                 states = [self._starts[run.seed] for run in members] if self._starts else None
-                group = Group(members, layout, inputs, observer=observer, states=states)
+                driver: Callable[..., Group] = NumpyGroup if members[0].in_numpy else Group
+                group = driver(members, layout, inputs, observer=observer, states=states)
                 if any(records[names[0]].position):
                     self._restore(group, {name: records[name] for name in names}, arrays)
                 group.prepare(memorisation=_has_memorisation(group))
@@ -202,6 +206,10 @@ class Executor:
         return Record(**notes["record"])
 
     def _restore(self, group: Group, records: dict[str, Record], arrays: dict[str, Arrays]) -> None:
+        if isinstance(group, NumpyGroup):
+            stored = [closed_form_states.migrated(arrays.pop(name)) for name in records]
+            group.restore([*records.values()], [*map(packing.from_arrays, stored, group.states)])
+            return
         states = [jax.tree.map(lambda s: np.zeros(s.shape[1:], s.dtype), group.shapes)] * len(
             records
         )

@@ -13,11 +13,12 @@ import cljax
 from cljax import frozen, metrics
 from cljax.data import Schema, Stream, prequential
 from cljax.engine.evaluation import RISK_EDGES
-from cljax.engine.history import Record
+from cljax.engine.history import F1, Record
 from cljax.engine.sizes import state_shapes
 from cljax.experiment.config import Config
 from cljax.io.formats import FORMATS
 from cljax.model.building import outputs_of, run_of, score_of
+from cljax.model.spec import Spec
 from cljax.model.staging import schema_of
 from cljax.types import Score
 from cljax.uncertainty import calibration_error
@@ -82,6 +83,9 @@ def metrics_of(record: Record, stream: Stream, score: Score | None = None) -> di
         found[f"online_{measure}"] = record.online
     for name in record.measures[1:]:
         found[name] = float(record.latest(name).mean())
+    if "labels" in last[0]:  # Over all examples, since small domains lack many labels.
+        pooled = np.sum([test["labels"] for test in last], axis=0)
+        found |= {name: float(function(pooled)) for name, function in F1.items()}
     if "bins" in last[0]:
         pooled = np.sum([test["bins"] for test in last], axis=0)
         found["example_calibration_error"] = float(calibration_error(pooled))
@@ -150,7 +154,7 @@ def stored_schema(schema: Schema) -> dict[str, Any]:
     return {"schema": schema.to_json()} | ({"encoder": schema.encoder} if schema.encoder else {})
 
 
-def _problem(config: Config, schema: Schema) -> dict[str, Any]:
+def problem_of(config: Spec, schema: Schema) -> dict[str, Any]:
     """A summary of what the model takes and gives."""
     found = {name: getattr(schema, name) for name in ("shape", "dtype", "regression", "running")}
     found["columns"] = schema.feature_names
@@ -174,7 +178,7 @@ def results_of(config: Config, stream: Stream, records: Sequence[Record]) -> dic
         "seeds": config.seeds,
         "config": {"budget": config.budget, **config.settings, "data": data_of(stream)},
         "sources": config.sources,
-        "problem": _problem(config, schema),
+        "problem": problem_of(config, schema),
         **stored_schema(schema),
         "versions": versions(),
         "devices": [device.device_kind for device in jax.devices()],

@@ -20,15 +20,18 @@ from cljax.data import Dataset, Schema, Stream
 from cljax.engine.compiler import cache_compilations
 from cljax.engine.devices import layout_of
 from cljax.engine.history import Record, Run
-from cljax.experiment import build_data, continuation, hosts, results
+from cljax.experiment import build_data, continuation, erasure, hosts, results
 from cljax.experiment.config import Config, Options
 from cljax.experiment.console import Console
 from cljax.experiment.executor import Executor
-from cljax.experiment.store import folder
+from cljax.experiment.store import folder, serving
 from cljax.experiment.store.logs import Callback, Logs
 from cljax.io import atomic, checkpoints, stored_models
-from cljax.model import building, loading, staging
+from cljax.model import building, growth, staging
 from cljax.model.kept_tests import KeptTests
+from cljax.model.ledger import Ledger
+from cljax.model.trained import Trained
+from cljax.types import State
 
 
 def train(
@@ -48,13 +51,16 @@ def train(
     path = folder.choose(config, options)
     if config.parent:
         config = continuation.with_parent(config, path)
+    if config.parent.get("only_subtracts"):
+        hosts.on_first(lambda: erasure.erase(config, options, console, path))
+        return
     resuming = _resuming(config, options, path)
-    starts, earlier = None, KeptTests()
+    models: dict[int, Trained] = {}
+    earlier = KeptTests()
     if config.parent:
         config, datasets, models, earlier = continuation.going_on(
             config, options, console, resuming
         )
-        starts = {seed: jax.device_get(frozen.stripped(m.state)) for seed, m in models.items()}
     else:
         config, datasets = _read(config, options, console, resuming)
     streams = streams_of(config, datasets, earlier)
@@ -81,7 +87,7 @@ def train(
             logs=logs,
             checkpoint_seconds=options.checkpoint_seconds,
             should_stop=stack.enter_context(_stop_requests()),
-            starts=starts,
+            starts=_starts(config, stream, models),
             meanwhile=_import_plots,
         )
         extra = {}
@@ -98,7 +104,8 @@ def train(
         found["seconds"] = executor.seconds | {"total": total}
         keeps = config.settings.get("keep_tests") and not build_data.varies_by_seed(config)
         tests = KeptTests.of_stream(stream) if keeps else KeptTests()
-        hosts.on_first(lambda: _write(path, config, found, streams, tests))
+        ledger = models[config.seeds[0]].ledger if models else Ledger()
+        hosts.on_first(lambda: _write(path, config, found, streams, tests, ledger))
         console.closing(found, [test["count"] for test in records[0].tests[-1]])
         if count := len(tests):
             console.say(
@@ -136,6 +143,16 @@ def _read(
         config = config.with_settings({"inputs": "ids"})
         datasets = build_data.datasets_of(config, options.data_dir, resuming=resuming)
     return staging.fitted(config, datasets), datasets
+
+
+def _starts(config: Config, stream: Stream, models: Mapping[int, Trained]) -> dict[int, State]:
+    """Each seed's first state, unless that is left to the device."""
+    run = building.run_of(config, stream, 0)
+    if run.in_numpy and not models:
+        schema = staging.schema_of(stream.numbering.datasets[0])
+        return {seed: growth.initial(config, schema, seed) for seed in config.seeds}
+    states = {seed: model.start_of(run) for seed, model in models.items()}
+    return states if run.in_numpy else jax.device_get(frozen.stripped(states))
 
 
 def streams_of(
@@ -240,18 +257,14 @@ def _write(
     found: dict[str, Any],
     streams: Mapping[int, Stream],
     tests: KeptTests,
+    ledger: Ledger,
 ) -> None:
     from cljax.experiment import plots
 
-    if len(tests):
-        tests.write(path / stored_models.TESTS)
-    else:
-        (path / stored_models.TESTS).unlink(missing_ok=True)
-    for seed, stream in streams.items() if config.sums and config.sources else ():
-        if (own := KeptTests.of_stream(stream)).withheld:
-            model = loading.of_checkpoint(path, found, seed, allow_import=True, encoder=None)
-            (path / stored_models.MODELS).mkdir(exist_ok=True)
-            model.with_tests(own).save(stored_models.model_path(path, seed))
+    serving.write_tests(path, tests)
+    if config.sources:
+        withheld = {s: KeptTests.of_stream(stream) for s, stream in streams.items() if config.sums}
+        serving.write(path, found, withheld, ledger.with_stream(config, streams[config.seeds[0]]))
     atomic.write_bytes(path / "accuracy.png", plots.png(plots.accuracy_by_domain(found)))
     atomic.write_json(path / "results.json", found)  # Last, since it marks the run as finished.
 

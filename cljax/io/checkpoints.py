@@ -21,7 +21,7 @@ import jax
 import numpy as np
 
 from cljax.checks import InputError, RunFailed
-from cljax.io import atomic
+from cljax.io import atomic, closed_form_states
 from cljax.io.formats import FORMATS, check_format
 from cljax.types import State
 
@@ -49,7 +49,7 @@ class Checkpoints:
         self._pending: Future[None] | None = None
         self._journals: dict[str, _Journal] = {}
 
-    def save(self, runs: dict[str, tuple[Any, State]], seconds: dict[str, float]) -> None:
+    def save(self, runs: dict[str, tuple[Any, Any]], seconds: dict[str, float]) -> None:
         """Starts saving host copies of some runs, by name: an engine's `Record` and a state."""
         self.wait()
         copies = [(name, record.copy(), flat(state)) for name, (record, state) in runs.items()]
@@ -110,6 +110,7 @@ def final(folder: Path, stages: int) -> Arrays:
 
 def filled(template: State, arrays: Arrays) -> State:
     """A state shaped like `template`, from a checkpoint's arrays."""
+    arrays = closed_form_states.migrated(arrays)
 
     def stored(path: Any, leaf: np.ndarray) -> np.ndarray:
         found = arrays.get(_name(path)) if leaf.size else np.zeros(leaf.shape, leaf.dtype)
@@ -128,8 +129,10 @@ def _name(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
-def flat(state: State) -> Arrays:
+def flat(state: State | Arrays) -> Arrays:
     """A state's arrays by their paths in the tree, as `filled` takes them."""
+    if isinstance(state, dict):  # A closed-form learner has packed its own.
+        return state
     return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(state) if leaf.size}
 
 

@@ -9,18 +9,19 @@ from typing import Any
 from cljax.checks import InputError
 
 FORMATS = {
-    "checkpoint": 2,
+    "checkpoint": 3,
     "encoder": 1,
     "export": 1,
     "feature cache": 1,
     "grid": 1,
+    "ledger": 1,
     "model": 2,
     "prepared data": 1,
     "reproduce entry": 1,
     "results": 1,
     "run": 2,
     "schema": 2,
-    "tests": 1,
+    "tests": 2,
 }
 
 

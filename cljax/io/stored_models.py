@@ -14,7 +14,7 @@ from cljax.io.formats import FORMATS, check_format
 
 Json = dict[str, Any]
 
-TESTS, MODELS = "tests.npz", "models"
+TESTS, LEDGER, MODELS = "tests.npz", "ledger.npz", "models"
 _RESULT_KEYS = ("method", "benchmark", "seeds", "config", "domains", "stage_domains", "metrics")
 _REMEDY = "give a run's folder, or a file that Classifier.save or Trained.save wrote"
 
@@ -84,8 +84,24 @@ def read_file(path: Path, *, arrays: bool = True) -> tuple[Json, dict[str, Any]]
 
 
 def write_file(path: Path, header: Json, arrays: dict[str, Any]) -> None:
+    write_arrays(path, "model", arrays | {"header": json.dumps(header, default=_as_plain)})
+
+
+def read_arrays(path: Path, kind: str) -> dict[str, Any]:
+    """All of a run folder's file of arrays, of one of `FORMATS`."""
     import numpy as np
 
-    text = json.dumps(header, default=np.generic.item)
+    with blaming(path, "restore it"), path.open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
+        check_format(kind, stored.get("format"), path)
+        return dict(stored)
+
+
+def write_arrays(path: Path, kind: str, arrays: dict[str, Any]) -> None:
+    import numpy as np
+
     with atomic.writing(path) as file:
-        np.savez(file, allow_pickle=False, format=FORMATS["model"], header=text, **arrays)
+        np.savez(file, allow_pickle=False, format=FORMATS[kind], **arrays)
+
+
+def _as_plain(number: Any) -> Any:
+    return number.item()

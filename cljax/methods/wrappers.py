@@ -61,8 +61,7 @@ def lifted(
         return learner.novelty(inner(state), seen)  # type: ignore[misc]
 
     def subtract(state: State, batch: Batch) -> State:
-        seen = jax.jit(lambda batch: view(state, batch))(batch)  # Rounded as it was in a step.
-        return outer(state, learner.subtract(inner(state), seen))  # type: ignore[misc]
+        return outer(state, learner.subtract(inner(state), view(state, batch)))  # type: ignore[misc]
 
     fold, solve = learner.review, learner.solve
     return replace(
@@ -148,17 +147,23 @@ def averaged(learner: Learner, *, decay: Fraction = 0.97) -> Learner:
 def in_units(learner: Learner, inputs: Scaling | None, targets: Scaling | None) -> Learner:
     """A learner that sees scaled data, and predicts in the data's own units.
 
-    Where `inputs` has more features than the data, as room for later ones, those are 0.
+    Where `inputs` has more features than the data, as room for later ones, those are 0. The learner
+    never sees how far outside its range a value lay, so that is added to its novelty.
     """
     if inputs is None and targets is None:
         return learner
 
+    def padded(x: Array) -> Array:
+        spare = len(inputs.centre) - x.shape[-1] if inputs else 0
+        widths = [(0, 0)] * (x.ndim - 1) + [(0, spare)]
+        return x.__array_namespace__().pad(x, widths) if spare > 0 else x
+
     def scaled_inputs(x: Array) -> Array:
-        if inputs is None:
-            return x
-        if (spare := len(inputs.centre) - x.shape[-1]) > 0:
-            x = x.__array_namespace__().pad(x, [(0, 0)] * (x.ndim - 1) + [(0, spare)])
-        return inputs(x)
+        return inputs(padded(x)) if inputs else x
+
+    def novelty(state: State, x: Array) -> Array:
+        own = learner.novelty(state, scaled_inputs(x))  # type: ignore[misc]
+        return own + inputs.excess(padded(x)) / 2 if inputs else own
 
     def scaled_batch(batch: Batch) -> Batch:
         y = batch.y if targets is None or batch.y is None else targets(batch.y)
@@ -172,7 +177,12 @@ def in_units(learner: Learner, inputs: Scaling | None, targets: Scaling | None) 
         return found if targets is None else _unscaled(found, targets)
 
     wrapped = lifted(learner, view=lambda state, data: scaled(data))
-    return replace(wrapped, init=lambda key, data: learner.init(key, scaled(data)), predict=predict)
+    return replace(
+        wrapped,
+        init=lambda key, data: learner.init(key, scaled(data)),
+        predict=predict,
+        novelty=learner.novelty and novelty,
+    )
 
 
 def in_running_units(

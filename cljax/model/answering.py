@@ -6,8 +6,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.special
 import numpy as np
-from jax.scipy.special import entr
+import scipy.special
 
 from cljax.types import Array, Batch, Info, Key, Learner, Prediction, Stage, State, record
 
@@ -20,7 +21,8 @@ class Answer:
     """What a model says of N inputs.
 
     Attributes:
-        values: The likeliest class's name [N], or a regression's mean [N, T].
+        values: The likeliest class's name [N], or a regression's mean [N, T]. With several labels
+            an example, a list of the names whose probability is above a half [N].
         probabilities: Over the model's `class_names` [N, classes]. None for a regression.
         entropy: Of those, in nats: the whole uncertainty [N]. None for a regression.
         disagreement: The part that comes from a mixture's components differing [N]. It is the
@@ -46,6 +48,7 @@ class Answerer:
     Attributes:
         recipe: A `jax.tree_util.Partial` that builds the learner from a `Stage`.
         known: Whether each of the first outputs stands for a class. A regression has None.
+        several: Whether each class is present or absent on its own.
         apart: Whether an episodic learner must be given its queries one by one.
     """
 
@@ -53,41 +56,43 @@ class Answerer:
     state: State
     support: Batch | None
     known: Any
+    several: bool = field(default=False, metadata={"static": True})
     apart: bool = field(default=False, metadata={"static": True})
 
-    def __call__(self, x: Array) -> Info:
-        """The fields of an `Answer`, each with a row for each input."""
+    def __call__(self, x: Array, *, in_numpy: bool = False, novelty: bool = True) -> Info:
+        """The fields of an `Answer`, each with a row for each input. `novelty` costs a pass."""
+        xp, special = (np, scipy.special) if in_numpy else (jnp, jax.scipy.special)
         learner = self.recipe(Stage(index=0, start=0, steps=1, step=0))
         learner = _one_by_one(learner) if self.apart else learner
-        return _answers(learner, self.state, x, self.support, self.known)
+        key: Any = None if in_numpy else jax.random.key(0)
+        prediction = learner.predict(key, self.state, x, support=self.support)
+        outputs, weights = prediction.outputs.astype(np.float32), prediction.weights
+        found = {"weights": xp.broadcast_to(weights, (x.shape[0], len(weights)))}
+
+        def mixed(values: Array) -> Array:
+            return (weights.reshape(-1, *[1] * (values.ndim - 1)) * values).sum(0)
+
+        if self.known is None:
+            spread = mixed(xp.square(outputs - mixed(outputs)[None])).mean(1)
+            return found | {"values": mixed(outputs), "disagreement": spread}
+        logits = xp.where(self.known[None, None], outputs[..., : len(self.known)], -np.inf)
+        each = special.expit(logits) if self.several else special.softmax(logits, axis=2)
+        entropy = special.entr(mixed(each)).sum(1)
+        between = xp.maximum(entropy - mixed(special.entr(each).sum(2)), 0)
+        if self.several:
+            entropy += special.entr(1 - mixed(each)).sum(1)
+        if novelty and learner.novelty:
+            found["novelty"] = learner.novelty(self.state, x)
+        elif novelty:
+            found["novelty"] = -mixed(special.logsumexp(logits, axis=2))
+        return found | {
+            "probabilities": mixed(each),
+            "entropy": entropy,
+            "disagreement": between if len(weights) > 1 else xp.zeros_like(between),
+        }
 
 
 compiled = jax.jit(Answerer.__call__)
-
-
-def _answers(
-    learner: Learner, state: State, x: Array, support: Batch | None, known: Array | None
-) -> Info:
-    prediction = learner.predict(jax.random.key(0), state, x, support=support)
-    outputs, weights = prediction.outputs.astype(jnp.float32), prediction.weights
-    found = {"weights": jnp.broadcast_to(weights, (x.shape[0], len(weights)))}
-
-    def mixed(values: Array) -> Array:
-        return jnp.tensordot(weights, values, 1, precision="highest")
-
-    if known is None:
-        spread = mixed(jnp.square(outputs - mixed(outputs)[None])).mean(1)
-        return found | {"values": mixed(outputs), "disagreement": spread}
-    logits = jnp.where(known[None, None], outputs[..., : len(known)], -jnp.inf)
-    each = jax.nn.softmax(logits)
-    entropy, energy = entr(mixed(each)).sum(1), -mixed(jax.nn.logsumexp(logits, 2))
-    between = entropy - mixed(entr(each).sum(2))
-    return found | {
-        "probabilities": mixed(each),
-        "entropy": entropy,
-        "disagreement": jnp.maximum(between, 0) if len(weights) > 1 else jnp.zeros_like(between),
-        "novelty": learner.novelty(state, x) if learner.novelty else energy,
-    }
 
 
 def in_batches(function: Callable[[np.ndarray], Info], x: np.ndarray) -> dict[str, np.ndarray]:
@@ -101,13 +106,21 @@ def in_batches(function: Callable[[np.ndarray], Info], x: np.ndarray) -> dict[st
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def answer_of(found: dict[str, Any], class_names: Sequence[str]) -> Answer:
+def answer_of(found: dict[str, Any], class_names: Sequence[str], several: bool) -> Answer:
     fields = {name: np.asarray(values) for name, values in found.items()}
     if class_names:
         fields["probabilities"] = fields["probabilities"][:, : len(class_names)]
-        fields["values"] = np.array(class_names)[fields["probabilities"].argmax(1)]
+        fields["values"] = chosen(np.array(class_names), fields["probabilities"], several)
     empty: dict[str, Any] = {"probabilities": None, "entropy": None}
     return Answer(**empty | fields | {"weights": fields["weights"][0]})
+
+
+def chosen(labels: np.ndarray, probabilities: np.ndarray, several: bool) -> np.ndarray:
+    """Each row's likeliest label, or a list of those that are likelier than not [N]."""
+    if not several:
+        return labels[probabilities.argmax(1)]
+    lists = (labels[row > 0.5].tolist() for row in probabilities)
+    return np.fromiter(lists, object, len(probabilities))
 
 
 def _one_by_one(learner: Learner) -> Learner:

@@ -12,14 +12,16 @@ import optax
 
 from cljax import frozen, networks, plugins, trees
 from cljax.checks import ChunkSize, InputError, Kind, rule_of
-from cljax.data import Dataset, Schema, Stream
+from cljax.data import Dataset, Schema, Stream, on_host
 from cljax.data.schema.units import KNEE, UNBOUNDED, Scaling, Units
 from cljax.engine import program_cache
 from cljax.engine.evaluation import SCORES
 from cljax.engine.history import Run
+from cljax.engine.in_numpy import NumpyPiecemeal
 from cljax.engine.piecemeal import Piecemeal
 from cljax.methods.registry import method_named
 from cljax.methods.wrappers import averaged, in_running_units, in_units
+from cljax.model.defaults import OWN
 from cljax.model.encoding import encoder_of
 from cljax.model.settings import CHANNELS, INITIALISED, flag
 from cljax.model.spec import Spec
@@ -36,10 +38,9 @@ _SCHEDULES = {
     "cosine": lambda done: (1 + jnp.cos(jnp.pi * done)) / 2,
     "step": lambda done: jnp.where(done < 0.7, 1, jnp.where(done < 0.9, 0.1, 0.01)),
 }
+_RIDGE_LEARNERS = ("ranpac", "acil")
 UNSCHEDULED = Stage(index=0, start=0, steps=1, step=0)
 _OF_THE_NETWORK = ("network", "width", "dtype", "augment", "init", "normalize")
-_FEW_ROWS = 32
-"""A closed-form learner's batches are large, so a few rows get a second program of this size."""
 
 
 class _Scalings(NamedTuple):
@@ -55,6 +56,11 @@ class _Scalings(NamedTuple):
     own: Any = None
     running: Any = None
     knee: Any = None
+
+
+def in_numpy(spec: Spec, schema: Schema) -> bool:
+    """Whether a model's state is a closed-form learner's own, and so is kept on the host."""
+    return spec.sums and not (spec.code or schema.running)
 
 
 def needed_outputs(spec: Spec, schema: Schema) -> int:
@@ -91,9 +97,13 @@ def run_of(
                 "give one value, or one for each stage"
             )
     schema = schema_of(stream.numbering.datasets[0])
+    # A benchmark is worth compiling, and so is test-then-train, which predicts at every step.
+    is_light = spec.preset is OWN[spec.family] and not spec.settings["online"]
+    stays = in_numpy(spec, schema) and is_light and jax.process_count() == 1
     return Run(
         recipes=[recipe_of(spec, schema, stage, episode_devices) for stage in range(stages)],
-        stream=stream,
+        stream=on_host(stream) if stays else stream,
+        in_numpy=stays,
         seed=seed,
         score=score_of(spec, schema),
         online=spec.settings["online"],
@@ -104,13 +114,11 @@ def run_of(
     )
 
 
-def piecemeal(spec: Spec, schema: Schema, seed: int, rows: int = 0) -> Piecemeal:
-    """What gives a spec's learner a few rows at a time. `rows` is how many, if that is known."""
-    size = spec.settings.get("batch_size", 1)
-    if spec.sums and 0 < rows <= _FEW_ROWS:
-        size = _FEW_ROWS
-    hooks = not spec.settings["task_free"]
-    return Piecemeal(recipe=recipe_of(spec, schema, -1), seed=seed, batch_size=size, hooks=hooks)
+def piecemeal(spec: Spec, schema: Schema, seed: int) -> Piecemeal:
+    """What gives a spec's learner a few rows at a time."""
+    driver = NumpyPiecemeal if in_numpy(spec, schema) else Piecemeal
+    size, hooks = spec.settings.get("batch_size", 1), not spec.settings["task_free"]
+    return driver(recipe=recipe_of(spec, schema, -1), seed=seed, batch_size=size, hooks=hooks)
 
 
 def recipe_of(
@@ -122,6 +130,9 @@ def recipe_of(
         more: Arguments of the method's factory that are not settings.
     """
     method, swept = method_named(spec.method), spec.swept
+    if schema.several and not (in_numpy(spec, schema) and spec.method in _RIDGE_LEARNERS):
+        which = "a stream in order of time" if schema.running else spec.method
+        raise InputError(f"{which} takes one label an example: for several, use ranpac or acil")
 
     def at_stage(value: Any) -> Any:
         return value[stage] if isinstance(value, list) else value
@@ -172,12 +183,12 @@ def example_of(spec: Spec, schema: Schema) -> Batch | Episode:
 
     def batch(*lead: int) -> Batch:
         y = np.zeros(lead, np.int32)
-        if schema.regression:
-            y = np.zeros((*lead, outputs_of(spec, schema)), np.float32)
+        if schema.regression or schema.several:
+            y = np.zeros((*lead, outputs_of(spec, schema)), bool if schema.several else np.float32)
         return Batch(x=np.zeros((*lead, *shape), schema.dtype), y=y, mask=np.ones(lead, bool))
 
     if spec.family == "stream":
-        return batch(values["batch_size"])
+        return batch(1 if spec.sums and not spec.code else values["batch_size"])
     ways = 1 if schema.regression else values["ways"]
     return Episode(
         support=batch(values["meta_batch"], ways * values["shots"]),

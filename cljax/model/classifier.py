@@ -4,22 +4,25 @@ import contextlib
 import os
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_array, check_random_state, column_or_1d
 
 from cljax.checks import InputError, Kind, Seed, Setting, require, rule_of, warn
 from cljax.data.limits import require_room
-from cljax.data.readers import objects
-from cljax.data.schema import classes as labels
+from cljax.data.readers import label_forms, objects
+from cljax.data.schema import classes
 from cljax.methods.registry import method_named
 from cljax.model import encoding, loading
-from cljax.model.answering import Answer
+from cljax.model.answering import Answer, chosen
+from cljax.model.corrections import NothingLeft
+from cljax.model.examples import checked_weights
 from cljax.model.settings import settings_of
 from cljax.model.spec import Spec, check_trusted
 from cljax.model.trained import Trained
@@ -30,7 +33,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     Inputs are arrays, DataFrames, lists of records, lists of texts, or lists of images or of their
     paths. Labels may be of any type. New labels, categories and columns may come at any time, and
-    any field may be absent. A call that fails changes nothing, and threads may share a classifier.
+    any field may be absent. With `ranpac` or `acil`, `y` may also be lists of labels or an
+    indicator matrix. A call that fails changes nothing, and threads may share a classifier.
 
     Args:
         method: A stream method's name, or your own as "package.module:factory".
@@ -96,44 +100,102 @@ class Classifier(ClassifierMixin, BaseEstimator):
             raise AttributeError("the inputs are not rows of numbers")
         return schema.shape[0]
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Starts afresh. By default, a gradient method takes enough passes for 300 steps."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Starts afresh. By default, a gradient method takes enough passes for 300 steps.
+
+        Args:
+            sample_weight: How many examples each counts as. A gradient method needs whole numbers.
+        """
         with self._lock, _in_own_words():
-            self._keep(self._first(X, y, whole=True))
+            X, y, weights = _examples(X, y, sample_weight)
+            self._keep(self._first(X, y, sample_weight=weights, whole=True))
         return self
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learns from one row or many, in one pass unless `epochs` is set.
 
         To a method that needs boundaries, each call is a stage.
 
         Args:
             classes: Labels to have a column for already. It is never needed.
+            sample_weight: As `fit` takes it. A large one makes a correction stick.
         """
         with self._lock, _in_own_words():
-            if self.__sklearn_is_fitted__():
-                model = self._under_parameters()
-                self._keep(model.learn(_inputs(X, model), _labels(y), classes=classes))
-            else:
-                self._keep(self._first(X, y, classes=classes))
+            model = self._under_parameters() if self.__sklearn_is_fitted__() else None
+            X, y, weights = _examples(X, y, sample_weight, model)
+            learn: Callable[..., Trained] = model.learn if model else self._first
+            self._keep(learn(X, y, classes=classes, sample_weight=weights))
         return self
 
     def subtract(self, X: Any, y: Any) -> Self:
-        """Unlearns examples that a closed-form method has met, such as some with a wrong label."""
-        with self._lock, _in_own_words():
-            self._keep(self._under_parameters().subtract(_inputs(X, self.model_), _labels(y)))
-        return self
+        """Erases examples from a closed-form method, given with the labels that they had.
+
+        A class, a category or a column that only they had goes too. An example that was never
+        learnt is refused. Once the last example has gone, the classifier is no longer fitted.
+        """
+        return self._change(lambda model: model.subtract(_inputs(X, model), _labels(y, model)))
+
+    def rename_class(self, old: Any, new: Any) -> Self:
+        """Gives a class another label, with any method."""
+        return self._change(lambda model: model.rename_class(old, new))
+
+    def merge_classes(self, names: Sequence[Any], into: Any) -> Self:
+        """Makes one class of several, as if their examples had all had the label `into`.
+
+        That may be one of them, another class, or a new label. It needs a closed-form method.
+        """
+        return self._change(lambda model: model.merge_classes(names, into=into))
+
+    def drop_class(self, name: Any) -> Self:
+        """Retires a class of a closed-form method. To erase its examples too, `subtract` them."""
+        return self._change(lambda model: model.drop_class(name))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's probability [N, classes], as float32, in the order of `classes_`."""
-        model = self.model_
-        return np.asarray(_answer(model, X).probabilities)[:, model.schema.sorted_labels[1]]
+        return _probabilities(self.model_, X)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The likeliest label of each input [N]."""
+        """The likeliest label of each input [N], or several in the form in which they came."""
         model = self.model_
-        in_order, numbers = model.schema.sorted_labels
-        return in_order[np.asarray(_answer(model, X).probabilities)[:, numbers].argmax(1)]
+        schema, probabilities = model.schema, _probabilities(model, X)
+        if schema.label_matrix:
+            return (probabilities > 0.5).astype(int)
+        return chosen(schema.sorted_labels[0], probabilities, schema.several)
+
+    def predict_set(self, X: Any, coverage: float = 0.95) -> list[list[Any]]:
+        """For each input, the likeliest labels, in order, such that about `coverage` of the lists
+        hold the true one. It needs a closed-form method, and withholds no example.
+        """
+        model = self.model_
+        with _in_own_words():
+            cut, in_order = model.probability_cut(coverage), model.schema.sorted_labels[0]
+        return [
+            in_order[np.argsort(-row, kind="stable")[: max(np.sum(row >= cut), 1)]].tolist()
+            for row in _probabilities(model, X)
+        ]
+
+    def is_novel(self, X: Any) -> np.ndarray:
+        """Whether each input is unlike every known class [N], as about 5% of known ones seem.
+
+        It needs a closed-form method, and withholds no example.
+        """
+        model = self.model_
+        if (threshold := model.novelty_threshold()) is None:
+            raise InputError(
+                "is_novel needs a closed-form method, such as ranpac, and two examples of some "
+                "class: until then, choose a threshold for novelty yourself"
+            )
+        return np.asarray(_answer(model, X).novelty) > threshold
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy. With several labels, an example is right only if all of them are."""
+        model = self.model_
+        if not model.schema.several:
+            return super().score(X, y, sample_weight)
+        true = model.schema.with_labels(y).numbers_of(y)
+        claimed = np.asarray(_answer(model, X).probabilities) > 0.5
+        right = (true[:, : claimed.shape[1]] == claimed).all(1) & (true.sum(1) == claimed.sum(1))
+        return float(np.average(right, weights=sample_weight))
 
     def novelty(self, X: Any) -> np.ndarray:
         """How unlike every known class each input is [N], as `Answer.novelty` has it."""
@@ -185,9 +247,16 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state | {"_lock": threading.Lock()})
 
-    def _first(self, X: Any, y: Any, *, classes: Any = None, whole: bool = False) -> Trained:
+    def _change(self, function: Callable[[Trained], Trained]) -> Self:
+        with self._lock, _in_own_words():
+            try:
+                self._keep(function(self._under_parameters()))
+            except NothingLeft:
+                del self._model
+        return self
+
+    def _first(self, X: Any, y: Any, *, whole: bool = False, **options: Any) -> Trained:
         given, encoder = _settings(self.method, self._settings), self.encoder
-        y, X = _labels(y), _inputs(X)
         if isinstance(encoder, str | os.PathLike):
             given["encoder"], encoder = os.fspath(encoder), None
         elif callable(encoder):
@@ -198,11 +267,11 @@ class Classifier(ClassifierMixin, BaseEstimator):
         elif encoder is not None:
             raise InputError(f"encoder is {encoder!r:.60}: give a name, a folder or a function")
         entry = method_named(self.method)
-        if len(y) == 1 and not whole and entry.needs.optimizer and entry.feed == "stage":
+        if _count(y) == 1 and not whole and entry.needs.optimizer and entry.feed == "stage":
             given["order"] = "given"  # Rows that come one at a time are a stream in time.
             if "learning_rate" in given:
                 given.setdefault("optimizer", Spec.of(self.method, {}).general("optimizer"))
-        options = {"seed": self._seed(), "encoder": encoder, "classes": classes, "whole": whole}
+        options |= {"seed": self._seed(), "encoder": encoder, "whole": whole}
         return Trained.first(Spec.of(self.method, given), X, y, **options)
 
     def _seed(self) -> int:
@@ -282,10 +351,33 @@ def _answer(model: Trained, X: Any) -> Answer:
         return model.predict(_inputs(X, model))
 
 
-def _labels(y: Any) -> np.ndarray:
+def _probabilities(model: Trained, X: Any) -> np.ndarray:
+    with _in_own_words():
+        return model.probabilities(_inputs(X, model))[:, model.schema.sorted_labels[1]]
+
+
+def _examples(X: Any, y: Any, weights: Any, model: Trained | None = None) -> tuple[Any, Any, Any]:
+    """Inputs, labels and weights, less the rows of no weight, which must bring no class either."""
+    y, X = _labels(y, model), _inputs(X, model)
+    if weights is None:
+        return X, y, None
+    weights = checked_weights(weights, _count(y))
+    if weights.all() or isinstance(X, Mapping) or len(X) != len(weights):
+        return X, y, weights
+    rows = np.flatnonzero(weights)
+    return _safe_indexing(X, rows), _safe_indexing(y, rows), weights[rows]
+
+
+def _count(y: Any) -> int:
+    return y.shape[0] if hasattr(y, "shape") else len(y)
+
+
+def _labels(y: Any, model: Trained | None) -> Any:
     if y is None:
         raise InputError("Classifier requires y to be passed, but the target y is None")
-    found = labels.as_array(y)
+    if (model and model.schema.several) or label_forms.sets_in(y):
+        return y
+    found = classes.as_array(y)
     if found.ndim == 1 and found.dtype.kind != "c":
         return found
     with _as_input_errors():
@@ -295,14 +387,14 @@ def _labels(y: Any) -> np.ndarray:
 def _inputs(X: Any, model: Trained | None = None) -> Any:
     """Several inputs, as a `Trained` takes them. A string among them is never a table's path."""
     schema = model and model.schema
-    if isinstance(X, Mapping):
-        return X if any(map(np.ndim, X.values())) else [X]
-    if objects.is_table(X):
-        return X
     if hasattr(X, "toarray"):
         remedy = "give fewer rows at a time, or fewer features"
         require_room(24 * np.prod(X.shape, dtype=float), "X as a dense array", remedy)
         X = X.toarray()
+    elif isinstance(X, Mapping):
+        return X if any(map(np.ndim, X.values())) else [X]
+    elif objects.is_table(X):
+        return X
     elif hasattr(X, "to_frame") and X.dtype.kind in "biuf":
         return X.to_frame()
     elif hasattr(X, "__array__") and not objects.is_picture(X):

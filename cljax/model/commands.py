@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from cljax.model.trained import Trained
 
 
-_HEADER = r"input,prediction(,prediction_\d+)*,confidence,novelty(,error)?"
+_HEADER = r"input,prediction(,prediction_\d+)*,confidence,novelty(,novel,error)?"
 
 
 def predict(arguments: Sequence[str] | None = None) -> int:
@@ -47,15 +47,20 @@ def predict(arguments: Sequence[str] | None = None) -> int:
         unread = f"; {failed:,} could not be read, and hold only an error" if failed else ""
         print(f"wrote {count + failed:,} rows in {out}{unread}")
         if (threshold := run.novelty_threshold()) is not None:
-            print(f"95% of the run's held-out examples have a novelty below {threshold:.4g}")
+            print(
+                f"a row is novel if its novelty is above {threshold:.4g}, as 5% of known ones are"
+            )
 
     return exit_status(command)
 
 
 def export(arguments: Sequence[str] | None = None) -> int:
     """Runs `python -m cljax.export` with these arguments, and returns the exit status."""
-    parser = _parser("export", "Writes a model's predictor, for JAX to run without cljax.")
+    parser = _parser("export", "Writes a model's predictor, to run without cljax.")
     parser.add_argument("--out", metavar="DIR", required=True, help="a new or empty folder")
+    parser.add_argument(
+        "--format", choices=("jax", "onnx"), default="jax", help="what runs it (default: jax)"
+    )
 
     def command() -> None:
         options = parser.parse_args(arguments)
@@ -65,7 +70,7 @@ def export(arguments: Sequence[str] | None = None) -> int:
         run = _opened(options)
         from cljax.model.exporting import write
 
-        print(f"wrote {', '.join(write(run, out))} in {out}")
+        print(f"wrote {', '.join(write(run, out, options.format))} in {out}")
 
     return exit_status(command)
 

@@ -39,6 +39,11 @@ def as_encode(spec: Spec, encoder: "Encoder") -> "Encode":
     return _Prepare(encoder) if spec.general("lora_rank") else encoder
 
 
+def forgetting(encode: Any) -> "Encode | None":
+    """The same, for inputs that are being erased: it leaves none of them in the feature cache."""
+    return _Forgetting(encode) if encode and not isinstance(encode, _Prepare) else encode
+
+
 def opened(spec: Spec) -> "Encoder":
     """The encoder that a spec names."""
     from cljax import encoders
@@ -115,3 +120,12 @@ class _Prepare:
 
     def __call__(self, inputs: Any) -> Any:
         return self.encoder.prepare(inputs)
+
+
+class _Forgetting(_Prepare):
+    def __call__(self, inputs: Any) -> Any:
+        from cljax.encoders import feature_cache
+
+        features = self.encoder(inputs)
+        feature_cache.forget(self.encoder, inputs)
+        return features

@@ -19,7 +19,7 @@ S = TypeVar("S", bound=Spec)
 
 def with_room(spec: S, schema: Schema) -> S:
     """The spec of a first state that is given a few rows at a time, and so will meet classes."""
-    classes = len(schema.class_names)
+    classes = 0 if building.in_numpy(spec, schema) else len(schema.class_names)
     return replace(spec, spare_outputs=_room_for(classes) - classes if classes else 0)
 
 
@@ -37,8 +37,10 @@ def grown(
     """
     inputs, outputs = building.inputs_of(spec, old), building.outputs_of(spec, old)
     known, classes = building.needed_outputs(spec, old), building.needed_outputs(spec, new)
-    wider = inputs if new.shape[-1] <= inputs else _room_for(new.shape[-1])
-    more = outputs if classes <= outputs else _room_for(classes) if spare_classes else classes
+    wider, more = max(inputs, new.shape[-1]), max(outputs, classes)
+    if not building.in_numpy(spec, new):  # Each new shape compiles the learner again.
+        wider = _room_for(wider) if wider > inputs else wider
+        more = _room_for(more) if more > outputs and spare_classes else more
     later = replace(spec, spare_inputs=wider - new.shape[-1], spare_outputs=more - classes)
     start = state
     if spec.needs.optimizer and known < min(classes, outputs):

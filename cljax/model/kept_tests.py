@@ -4,23 +4,25 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from cljax.data import Dataset, Domain, Stream
-from cljax.data.datasets import part_of
-from cljax.data.readers.files import read_npz
+from cljax.data import Dataset, Domain, Schema, Stream
+from cljax.data.labelling import part_of
 from cljax.data.splits import TEST
-from cljax.io import atomic
-from cljax.io.formats import FORMATS, check_format
+from cljax.io import stored_models
+from cljax.model.corrections import renumbered
+from cljax.model.examples import Examples, with_classes
 from cljax.model.staging import unused_name
 
 _MADE = "by an earlier run"
+_PARTS = ("x", "y", "targets", "indicators", "keys")
 
 
 @dataclass(frozen=True)
 class KeptTests:
-    """Test examples, as a model gets them, in a data set for each domain.
+    """Test examples, in a data set for each domain. A gap is NaN, until a run fills it.
 
     Attributes:
         learnt: The names of the domains whose other examples were trained on.
@@ -34,10 +36,10 @@ class KeptTests:
         found = []
         for domain in stream.numbering.domains:
             if TEST in domain.dataset.split and not domain.is_untested:
-                source, rows = domain.dataset, domain.rows("test")
-                targets = None if source.targets is None else source.targets[rows]
-                x, made = domain.viewed(source.x[rows]), bool(source.split_made)
-                data = _dataset(domain.name, made, x, source.y[rows], targets)
+                own = part_of(domain.dataset, domain.rows("test"))
+                parts = {name: getattr(own, name) for name in _PARTS}
+                parts["x"] = domain.viewed(Examples.of_dataset(own).x)
+                data = _dataset(domain.name, bool(own.split_made), parts)
                 found.append(replace(domain, dataset=data, pixels=None))
         met = stream.met(len(stream.stages))
         return cls(
@@ -45,14 +47,11 @@ class KeptTests:
         )
 
     @classmethod
-    def read(cls, path: Path, learnt: Sequence[str], *, regression: bool) -> "KeptTests":
-        number, names = read_npz(path, ("format", "domains"))
-        check_format("tests", number, path)
-        parts = ("x", "y", "targets") if regression else ("x", "y")
-        found = []
-        for index, each in enumerate(json.loads(names.item())):
-            arrays = read_npz(path, [f"{index}.{part}" for part in parts])
-            data = _dataset(each["name"], each.get("withheld", False), *arrays)
+    def read(cls, path: Path, learnt: Sequence[str]) -> "KeptTests":
+        arrays, found = stored_models.read_arrays(path, "tests"), []
+        for index, each in enumerate(json.loads(arrays["domains"].item())):
+            parts = {name: arrays.get(f"{index}.{name}") for name in _PARTS}
+            data = _dataset(each["name"], each.get("withheld", False), parts)
             found.append(Domain(name=each["name"], dataset=data, classes=tuple(each["classes"])))
         return cls(found, learnt)
 
@@ -61,13 +60,12 @@ class KeptTests:
             {"name": d.name, "classes": d.classes, "withheld": bool(d.dataset.split_made)}
             for d in self.domains
         ]
-        arrays = {"format": np.array(FORMATS["tests"]), "domains": np.array(json.dumps(names))}
+        arrays = {"domains": np.array(json.dumps(names))}
         for index, domain in enumerate(self.domains):
-            for part in ("x", "y", "targets"):
+            for part in _PARTS:
                 if (array := getattr(domain.dataset, part)) is not None:
                     arrays[f"{index}.{part}"] = array
-        with atomic.writing(path) as file:
-            np.savez(file, allow_pickle=False, **arrays)
+        stored_models.write_arrays(path, "tests", arrays)
 
     def __len__(self) -> int:
         return sum(len(domain.dataset.y) for domain in self.domains)
@@ -85,10 +83,14 @@ class KeptTests:
 
         def following(domain: Domain) -> Domain:
             unnamed = map(str, range(len(first.class_names), max(domain.classes) + 1))
+            rows = Examples.of_dataset(domain.dataset).widened(schema)
+            x = schema.filled(rows.x)
             own = replace(
                 domain.dataset,
                 name=unused_name(f"{domain.name}, kept", taken),
-                x=schema.filled(schema.widened(domain.dataset.x)),
+                x=x,
+                gaps=None if x is rows.x else np.isnan(rows.x),
+                indicators=rows.y if schema.several else None,
                 class_names=(*first.class_names, *unnamed),
                 schema=schema,
             )
@@ -96,28 +98,40 @@ class KeptTests:
 
         return replace(self, domains=list(map(following, self.domains)))
 
-    def without(self, x: np.ndarray, y: np.ndarray) -> tuple["KeptTests", np.ndarray]:
+    def without(self, schema: Schema, rows: Examples) -> tuple["KeptTests", np.ndarray]:
         """The tests less one copy of each of some examples, and which of those were among them."""
-        is_test, domains = np.zeros(len(y), bool), []
+        x, is_test, domains = schema.filled(rows.x), np.zeros(len(rows), bool), []
         for domain in self.domains:
-            kept = domain.dataset
-            stays = np.ones(len(kept.y), bool)
+            kept = Examples.of_dataset(domain.dataset)
+            labels = with_classes(kept.y, schema).reshape(len(kept), -1)
+            inputs, stays = schema.filled(kept.x), np.ones(len(kept), bool)
             for row in np.flatnonzero(~is_test):
-                rows = np.flatnonzero(stays & (kept.y == y[row]))
+                alike = np.flatnonzero(stays & (labels == rows.y[row]).all(1))
                 # An encoder's features are rounded differently from one machine to the next.
-                close = np.isclose(kept.x[rows], x[row], rtol=0, atol=1e-5)
-                if (copies := rows[close.all(tuple(range(1, close.ndim)))]).size:
+                close = np.isclose(inputs[alike], x[row], rtol=0, atol=1e-5)
+                if (copies := alike[close.all(tuple(range(1, close.ndim)))]).size:
                     stays[copies[0]], is_test[row] = False, True
             if stays.any():
-                domains.append(replace(domain, dataset=part_of(kept, np.flatnonzero(stays))))
+                rest = part_of(domain.dataset, np.flatnonzero(stays))
+                domains.append(replace(domain, dataset=rest))
         return replace(self, domains=domains), is_test
 
+    def without_classes(self, gone: Sequence[int]) -> "KeptTests":
+        """The tests once some classes, which none of them has, have lost their numbers."""
 
-def _dataset(
-    name: str, withheld: bool, x: np.ndarray, y: np.ndarray, targets: np.ndarray | None = None
-) -> Dataset:
+        def following(domain: Domain) -> Domain:
+            data = domain.dataset
+            if data.indicators is not None:
+                own = replace(data, indicators=renumbered(data.indicators, gone))
+                return replace(domain, dataset=own)
+            classes = renumbered(np.setdiff1d(domain.classes, gone), gone).tolist()
+            own = replace(data, y=renumbered(data.y, gone))
+            return replace(domain, dataset=own, classes=tuple(classes))
+
+        return replace(self, domains=list(map(following, self.domains)))
+
+
+def _dataset(name: str, withheld: bool, parts: dict[str, Any]) -> Dataset:
     """Its classes have no names until a run numbers them."""
-    split, made = np.full(len(y), TEST, np.int8), _MADE if withheld else None
-    return Dataset(
-        name=name, x=x, y=y, split=split, class_names=(), targets=targets, split_made=made
-    )
+    split, made = np.full(len(parts["y"]), TEST, np.int8), _MADE if withheld else None
+    return Dataset(name=name, split=split, class_names=(), split_made=made, **parts)

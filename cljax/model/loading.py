@@ -36,7 +36,7 @@ def load(
     if not (path / stored_models.TESTS).exists():
         return model, {}
     learnt = [name for stage in results["stage_domains"] for name in stage]
-    tests = KeptTests.read(path / stored_models.TESTS, learnt, regression=model.schema.regression)
+    tests = KeptTests.read(path / stored_models.TESTS, learnt)
     return replace(model, tested=lambda: (last(), tests)), {}
 
 
@@ -45,6 +45,8 @@ def of_checkpoint(folder: Path, results: Json, seed: int, **options: Any) -> Tra
     header = stored_models.header_of_run(results, seed)
     place = folder / "checkpoints" / f"seed-{seed}"
     arrays = checkpoints.final(place, stored_models.own_stages(results))
+    if (path := folder / stored_models.LEDGER).exists():
+        arrays = arrays | stored_models.read_arrays(path, "ledger")
     return Trained(**storage.put_together(folder, header, arrays, **options))
 
 

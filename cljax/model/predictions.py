@@ -5,6 +5,8 @@ import io
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from cljax.checks import InputError
 from cljax.data.schema.unlabelled import Inputs
 from cljax.io import atomic
@@ -20,7 +22,8 @@ def write(
     count, failed, first_error = 0, 0, ""
     targets = range(2, len(model.schema.target_units) + 1)
     header = ["input", "prediction", *(f"prediction_{number}" for number in targets)]
-    header += ["confidence", "novelty", "error"]
+    header += ["confidence", "novelty", "novel", "error"]
+    threshold = model.novelty_threshold()
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -38,7 +41,7 @@ def write(
                 table.writeheader()
                 if not "".join((*batch.names, *model.class_names)).isascii():
                     encoding = "utf-8-sig"  # Spreadsheets need the mark to read UTF-8.
-            table.writerows(_rows(batch, answer, header))
+            table.writerows(_rows(model, batch, answer, header, threshold))
             file.write(text.getvalue().encode(encoding, "backslashreplace"))  # For odd file names.
             first_error = first_error or next((message for _, message in batch.errors), "")
             count, failed = count + len(batch.names), failed + len(batch.errors)
@@ -47,17 +50,25 @@ def write(
     return count, failed
 
 
-def _rows(batch: Inputs, answer: Answer | None, header: list[str]) -> list[dict[str, str]]:
+def _rows(
+    model: Trained, batch: Inputs, answer: Answer | None, header: list[str], threshold: float | None
+) -> list[dict[str, str]]:
     """In the order of the inputs. One that could not be read has only its error."""
     rows = [{"input": inert(name)} for name in batch.names]
     for index, row in enumerate(rows):
         assert answer is not None
         if answer.probabilities is None or answer.novelty is None:
             row |= zip(header[1:], map(str, answer.values[index]), strict=False)
-        else:
-            row["prediction"] = inert(str(answer.values[index]))
-            row["confidence"] = f"{answer.probabilities[index].max():.6g}"
-            row["novelty"] = f"{answer.novelty[index]:.6g}"
+            continue
+        value, probabilities = answer.values[index], answer.probabilities[index]
+        confidence = probabilities.max()
+        if model.schema.several:
+            value = (model.schema.options.label_separator or ";").join(value)
+            confidence = np.maximum(probabilities, 1 - probabilities).min()
+        row["prediction"], row["confidence"] = inert(str(value)), f"{confidence:.6g}"
+        row["novelty"] = f"{answer.novelty[index]:.6g}"
+        if threshold is not None:
+            row["novel"] = "true" if answer.novelty[index] > threshold else "false"
     for (name, message), place in reversed(list(zip(batch.errors, batch.places, strict=True))):
         rows.insert(place, {"input": inert(name), "error": inert(message)})
     return rows

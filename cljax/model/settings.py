@@ -264,6 +264,12 @@ OWN_DATA = {
     "label_column": _setting(
         TEXT, "", "A table's label: a name, or a number from 1.", _READS | _RUN
     ),
+    "label_columns": _setting(
+        TEXT, "", "For several labels an example: their columns of 0 and 1, as a,b.", _READS | _RUN
+    ),
+    "label_separator": _setting(
+        TEXT, "", "For several labels an example: what stands between them.", _READS | _RUN
+    ),
     "text_column": _setting(TEXT, "", "A table's column of text, for --encoder.", _READS),
     "time_column": _setting(
         TEXT, "", "Sort a table's rows by this, and keep that order.", _READS | _RUN
@@ -307,6 +313,7 @@ def settings_of(method: str, own_data: bool = False) -> dict[str, Setting]:
     return table | entry.settings
 
 
-def named(kind: Kind, family: str) -> list[str]:
+@functools.cache
+def named(kind: Kind, family: str) -> tuple[str, ...]:
     """The names of a family's general settings of any of these kinds."""
-    return [name for name, each in (OWN_DATA | GENERAL[family]).items() if each.is_(kind)]
+    return tuple(name for name, each in (OWN_DATA | GENERAL[family]).items() if each.is_(kind))

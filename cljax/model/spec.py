@@ -1,5 +1,6 @@
 """`Spec`: a method, its settings, a network and an encoder, as plain data. It imports no JAX."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -66,7 +67,7 @@ class Spec:
     def needs(self) -> Needs:
         return method_named(self.method).needs
 
-    @property
+    @functools.cached_property
     def code(self) -> list[str]:
         """The user's own code that it names."""
         return _code_in(self.method, self.settings)
@@ -97,7 +98,7 @@ class Spec:
     def reading(self) -> Values:
         """The options with which `cljax.data.read` reads a user's first sources."""
         found: Values = self.of_kind(Kind.READS) | {"ordered": self.ordered}
-        for name in ("category_columns", "ignore_columns"):
+        for name in ("category_columns", "ignore_columns", "label_columns"):
             found[name] = [word for word in found[name].split(",") if word]
         found["image_size"] = 0 if self.general("encoder") else self.general("image_size")
         if self.family == "episodic":

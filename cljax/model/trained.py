@@ -15,21 +15,25 @@ import numpy.typing as npt
 from cljax import data, plugins
 from cljax.checks import InputError, warn
 from cljax.data import Dataset, Schema, arrays
-from cljax.data.schema import unlabelled
+from cljax.data.schema import pruning, unlabelled
 from cljax.data.schema.form import Encode
-from cljax.data.schema.units import SETTLED
+from cljax.data.schema.units import SETTLED, Units
 from cljax.data.schema.unlabelled import Inputs
 from cljax.engine import api
+from cljax.engine.piecemeal import Piecemeal
 from cljax.io import stored_models
+from cljax.methods.closed_form import abstaining, packing
 from cljax.methods.closed_form.analytic import compact, is_closed_form
 from cljax.methods.registry import method_named
-from cljax.model import answering, building, encoding, growth, staging, storage
+from cljax.model import answering, building, corrections, encoding, growth, staging, storage
 from cljax.model.answering import Answer, Answerer
+from cljax.model.examples import Examples, taken_in
 from cljax.model.kept_tests import KeptTests
+from cljax.model.ledger import RETIRED, merged_copies
 from cljax.model.settings import flag
 from cljax.model.spec import Spec
 from cljax.model.storage import Snapshot
-from cljax.types import Array, Batch, Info, Learner
+from cljax.types import Array, Batch, Info, Learner, State
 
 _MOST_FOR_A_THRESHOLD = 2000
 
@@ -38,8 +42,8 @@ _MOST_FOR_A_THRESHOLD = 2000
 class Trained(Snapshot):
     """A `Spec`, a `Schema` and a learner's state. `cljax.load_run` makes one.
 
-    It never changes: `train`, `learn`, `subtract` and `adapt` each give a new one. So a call that
-    fails changes nothing, and any number of threads may share it.
+    It never changes: every update gives a new one. So a call that fails changes nothing, and any
+    number of threads may share it.
 
     Attributes:
         schema: How it reads its inputs, and what its classes are.
@@ -62,6 +66,7 @@ class Trained(Snapshot):
         seed: int = 0,
         encoder: Any = None,
         classes: Any = None,
+        sample_weight: Any = None,
         whole: bool = False,
     ) -> "Trained":
         """A model that has learnt its first examples, as `learn` takes them.
@@ -72,10 +77,11 @@ class Trained(Snapshot):
         """
         encode = encoding.as_encode(spec, encoder) if encoder else encoding.encode_of(spec)
         empty = Schema(options=Schema().options.changed(**spec.reading()))
-        schema, rows = _taken_in(empty, x, y, classes, encode)
-        spec = spec.fitted_to(schema.shape, len(rows.y), epochs=0 if whole else 1)
-        started = cls._started(spec, schema, rows, seed, encoder)
-        return replace(started, early=None) if whole else started
+        schema, rows = taken_in(spec, empty, x, y, classes, sample_weight, encode)
+        if not (schema.class_names or schema.regression):
+            raise InputError("no example has a label: give some, or name them in classes")
+        spec = spec.fitted_to(schema.shape, len(rows), epochs=0 if whole else 1)
+        return cls._started(spec, schema, rows, seed, encoder, whole=whole)
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -96,6 +102,10 @@ class Trained(Snapshot):
         """
         return self._answer(self._inputs(x))
 
+    def probabilities(self, x: Any) -> np.ndarray:
+        """Those of `predict`, without the work of the rest."""
+        return np.asarray(self._answer(self._inputs(x), novelty=False).probabilities)
+
     def predict_batches(self, x: Any) -> Iterator[tuple[Inputs, Answer | None]]:
         """Like `predict`, in memory that does not grow, and passing over what cannot be read.
 
@@ -111,10 +121,19 @@ class Trained(Snapshot):
     def predictor(self) -> Callable[[Array], Info]:
         """A pure function from a model's inputs to the fields of an `Answer`, for jit or export."""
         known = np.ones(len(self.class_names), bool) if self.class_names else None
-        return replace(self._answerer, known=known).__call__
+        answerer = replace(self._answerer, known=known)
+        if self.in_numpy:
+            answerer = replace(answerer, state=jax.device_put(packing.to_device(answerer.state)))
+        return answerer.__call__
 
     def novelty_threshold(self, share: float = 0.95) -> float | None:
-        """The novelty that `share` of the kept test examples stay below, or None with none kept."""
+        """The novelty that `share` of new inputs of the known classes stay below, if it is known.
+
+        A closed-form learner finds it from its sums, and any other from its kept tests.
+        """
+        if sums := self._sums:
+            threshold = abstaining.novelty_threshold(sums, share)
+            return threshold if np.isfinite(threshold) else None
         if not (self.tested and self.schema.class_names and self.spec.family == "stream"):
             return None
         untested, tests = self.tested()
@@ -122,27 +141,41 @@ class Trained(Snapshot):
             return None
         step = -(-len(tests) // _MOST_FOR_A_THRESHOLD)
         x = np.concatenate([domain.dataset.x[::step] for domain in tests.domains])
-        return float(np.quantile(np.asarray(untested._answer(x).novelty), share))
+        return float(
+            np.quantile(np.asarray(untested._answer(self.schema.filled(x)).novelty), share)
+        )
 
-    def learn(self, x: Any, y: Any, *, classes: Any = None) -> "Trained":
+    def probability_cut(self, coverage: float = 0.95) -> float:
+        """The probability that the true class reaches for `coverage` of new inputs."""
+        if not self._sums:
+            raise InputError(
+                f"{self.spec.method} cannot tell how often it is right without test examples: for "
+                "prediction sets, use a closed-form method such as ranpac"
+            )
+        return abstaining.probability_cut(self._sums, coverage)
+
+    def learn(self, x: Any, y: Any, *, classes: Any = None, sample_weight: Any = None) -> "Trained":
         """The model after one stage on some examples, with nothing held out and nothing tested.
 
         They may bring new classes, categories and columns, and may lack any column.
 
         Args:
             x: Inputs as `predict` takes them.
-            y: Labels of any type, or a regression's targets.
+            y: Labels of any type; lists of them, or an indicator matrix; or a regression's targets.
             classes: Labels to have an output for already.
+            sample_weight: How many examples each counts as. A gradient method needs whole numbers.
         """
         if self.spec.family != "stream":
             raise InputError(f"{self.spec.method} learns from episodes: use train, or adapt")
-        schema, rows = _taken_in(self.schema, x, y, classes, self._encode)
-        spec = self.spec.fitted_to(schema.shape, len(rows.y), epochs=1)
+        given = x, y, classes, sample_weight
+        schema, rows = taken_in(self.spec, self.schema, *given, self._encode)
+        spec = self.spec.fitted_to(schema.shape, len(rows), epochs=1)
+        if self.early is None and spec is self.spec and schema is self.schema:
+            return self._latest._learnt(rows)
         if self.early is None:
-            return self.grown(spec, schema, spare_classes=True)._learnt(rows)
-        x = np.concatenate([schema.widened(self.early.x), rows.x])
-        rows = _batch(x, np.concatenate([self.early.y, rows.y]))
-        return self._started(spec, schema.refitted(x), rows, self.seed, self.encoder)
+            return self._latest.grown(spec, schema, spare_classes=True)._learnt(rows)
+        early = self.early.widened(schema) + rows
+        return replace(self, spec=spec, schema=schema, early=early)._anew()
 
     def train(self, source: Any, *, seed: int | None = None, **settings: Any) -> "Trained":
         """Goes on with new data, and tests, as `python -m cljax.train --from` does.
@@ -163,10 +196,11 @@ class Trained(Snapshot):
         earlier = len(tests.domains)
         shown = replace(stream, tests=stream.tests[earlier:] + stream.tests[:earlier])
         run = building.run_of(model.spec, shown, seed, before=(model.stages, model.steps))
-        result = api.finish(run, model.state)
+        result = api.finish(run, model.start_of(run))
         model = replace(
             model,
-            state=result.state,
+            state=packing.to_host(result.state) if model.in_numpy else result.state,
+            ledger=model.ledger.with_stream(model.spec, stream),
             seed=seed,
             solved=True,
             stages=model.stages + len(stream.stages),
@@ -175,10 +209,36 @@ class Trained(Snapshot):
         return replace(model.with_tests(KeptTests.of_stream(stream)), result=result)
 
     def subtract(self, x: Any, y: Any) -> "Trained":
-        """A closed-form model as if it had never learnt some examples, such as mislabelled ones."""
-        numbers, inputs = self.schema.numbers_of(y), self._inputs(x)
-        _check_lengths(inputs, numbers)
-        return self.without(_batch(inputs, numbers))
+        """A closed-form model as if it had never learnt some examples, with the labels they had.
+
+        A class, a category or a column that only they had goes with them.
+        """
+        inputs, keys = self.schema.keyed_inputs(x, encoding.forgetting(self._encode))
+        rows = Examples.of(inputs, self.schema.numbers_of(y, unknown=RETIRED), keys)
+        model = corrections.subtracted(self._latest, rows, np.arange(len(rows)))
+        return corrections.pruned(model, rows)._edited()
+
+    def rename_class(self, old: Any, new: Any) -> "Trained":
+        """The same model, with another label for one class."""
+        if self.spec.family != "stream" or self.schema.regression:
+            raise InputError("this model has no classes of its own")
+        return replace(self, schema=pruning.renamed(self.schema, self.schema.number_of(old), new))
+
+    def merge_classes(self, labels: Sequence[Any], *, into: Any) -> "Trained":
+        """A closed-form model as if the examples of some classes had all had the label `into`."""
+        if isinstance(labels, str):
+            raise InputError(f"give a list of the labels to merge, not the one string {labels!r}")
+        numbers = [self.schema.number_of(label) for label in labels]
+        if not numbers:
+            raise InputError("give at least one label to merge")
+        first = self.schema.number_of(into, unknown=numbers[0])
+        model = corrections.merged(self, list(dict.fromkeys([first, *numbers])))
+        return model.rename_class(self.schema.class_labels[first], into)._edited()
+
+    def drop_class(self, label: Any) -> "Trained":
+        """A closed-form model that no longer predicts a class. `subtract` erases its examples."""
+        number = self.schema.number_of(label)
+        return corrections.dropped(replace(self, early=None), number)._edited()
 
     def adapt(
         self, x: Any, y: npt.ArrayLike | None = None, *, transductive: bool = False
@@ -203,7 +263,8 @@ class Trained(Snapshot):
         needed, outputs = len(names) or y.shape[1], building.outputs_of(self.spec, self.schema)
         if not self._takes_any_ways and (needed > outputs or (not names and needed < outputs)):
             raise InputError(f"the support set needs {needed} outputs, and the model has {outputs}")
-        schema, support = self.schema.with_units(inputs), _batch(inputs, y)
+        schema = self.schema.with_units(inputs)
+        support = Batch(x=inputs, y=y, mask=np.ones(len(y), bool))
         adapted = {"support": support, "support_names": names, "transductive": transductive}
         return replace(self, schema=schema, **adapted)  # type: ignore[arg-type]
 
@@ -242,11 +303,19 @@ class Trained(Snapshot):
         return replace(model, early=None, tested=None, result=None), tests
 
     def read(
-        self, spec: Spec, sources: Sequence[Any], data_dir: str | None = None, **options: Any
+        self,
+        spec: Spec,
+        sources: Sequence[Any],
+        data_dir: str | None = None,
+        *,
+        erasing: bool = False,
+        **options: Any,
     ) -> list[Dataset]:
         """Later sources, by a schema that extends this one. `data.read` describes the options."""
         encode = self._encode
-        if encode and not self.encoder and spec.general("keep_tests"):
+        if erasing:
+            encode = encoding.forgetting(encode)
+        elif encode and not self.encoder and spec.general("keep_tests"):
             encode = encoding.encode_of(spec, self.schema.encoder, cache=True)
         options = spec.later_reading() | {"examples": spec.settings.get("examples", 0)} | options
         return data.read(sources, data_dir, schema=self.schema, encode=encode, **options)[1]
@@ -266,63 +335,104 @@ class Trained(Snapshot):
     def with_tests(self, tests: KeptTests) -> "Trained":
         """The model to serve. One that keeps sums also learns the examples that were withheld."""
         served = self
-        if self.spec.sums and (withheld := tests.withheld):
-            x, y = (np.concatenate([getattr(each, n) for each in withheld]) for n in ("x", "y"))
-            served = replace(self, schema=self.schema.with_units(x))._learnt(_batch(x, y))
+        if self.spec.sums and tests.withheld:
+            rows = functools.reduce(Examples.__add__, map(Examples.of_dataset, tests.withheld))
+            served = replace(self, schema=self.schema.with_units(rows.x))._learnt(rows)
         return replace(served, stages=self.stages, steps=self.steps, tested=lambda: (self, tests))
-
-    def without(self, rows: Batch) -> "Trained":
-        """`subtract`, for inputs as the schema gives them, and classes by their numbers."""
-        if self.learner.subtract is None:
-            raise InputError(
-                f"{self.spec.method} cannot subtract examples: only a closed-form learner can, "
-                "and not after --order given. Train it again on the corrected data"
-            )
-        state = self.learner.subtract(self.state, rows)
-        return replace(self, state=state, solved=False, early=None, tested=None, result=None)
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds what a saved file would, and an encoder that was given as an object."""
         solved = self._solved
         kept = {each.name: getattr(solved, each.name) for each in dataclasses.fields(Snapshot)}
+        if self.in_numpy:
+            return kept | {"state": storage.state_arrays(solved)}
         return kept | {"state": jax.tree.map(np.array, solved.state)}
+
+    def __setstate__(self, kept: dict[str, Any]) -> None:
+        vars(self).update(kept)
+        if self.in_numpy:
+            vars(self)["state"] = storage.state_of(self.spec, self.schema, kept["state"])
 
     @classmethod
     def _started(
-        cls, spec: Spec, schema: Schema, rows: Batch, seed: int, encoder: Any
+        cls, spec: Spec, schema: Schema, rows: Examples, seed: int, encoder: Any, *, whole: bool
     ) -> "Trained":
-        """A fresh model that has learnt `rows`. It holds them, if they are too few to set units."""
-        spec = growth.with_room(replace(spec, spare_inputs=0), schema)
+        """A fresh model that has learnt `rows`. It holds them, if they are too few to set units.
+
+        Args:
+            whole: Whether these are all the examples.
+        """
+        spec, distinct = growth.with_room(replace(spec, spare_inputs=0), schema), rows
+        if whole:
+            distinct = merged_copies(schema, rows)
+            if len(distinct) < len(rows):
+                schema = replace(schema, units=Units()).with_units(distinct.x)
+            distinct = distinct if building.in_numpy(spec, schema) else distinct.repeated()
         state = growth.initial(spec, schema, seed)
         model = cls(spec=spec, schema=schema, state=state, seed=seed, encoder=encoder)
         has_units = schema.options.standardize and not schema.running and schema.quantities.any()
-        is_early = has_units and len(schema.shape) == 1 and len(rows.y) < SETTLED
-        return replace(model._learnt(rows), early=rows if is_early else None)
+        is_early = has_units and len(schema.shape) == 1 and len(rows) < SETTLED and not whole
+        return replace(model._learnt(rows, distinct), early=rows if is_early else None)
 
-    def _learnt(self, rows: Batch) -> "Trained":
-        driver = building.piecemeal(self.spec, self.schema, self.seed, len(rows.y))
-        epochs = self.spec.general("epochs")
+    def _anew(self) -> "Trained":
+        """A fresh model of the early rows, in units that suit them all."""
+        assert self.early is not None
+        schema = self.schema.refitted(self.early.x)
+        model = self._started(self.spec, schema, self.early, self.seed, self.encoder, whole=False)
+        return replace(model, ledger=replace(model.ledger, complete=self.ledger.complete))
+
+    def _edited(self) -> "Trained":
+        model = replace(self, tested=None, result=None)
+        return model if self.early is None else model._anew()
+
+    def _learnt(self, rows: Examples, distinct: Examples | None = None) -> "Trained":
+        """The model after one stage on `rows`, which are given to its learner as `distinct`."""
+        driver, epochs = self._driver, self.spec.general("epochs")
         shuffle = self.spec.needs.optimizer and (epochs > 1 or not self.spec.ordered)
-        rows = replace(rows, x=self._padded(self.schema.filled(rows.x)))
-        position = self.stages, self.steps
-        state = driver.learn(self.state, rows, position, epochs=epochs, shuffle=shuffle)
-        return replace(
-            self,
-            state=state,
+        batch = (distinct or rows).batch(self.schema)
+        batch, position = replace(batch, x=self._padded(batch.x)), (self.stages, self.steps)
+        state = driver.learn(self.state, batch, position, epochs=epochs, shuffle=shuffle)
+        is_listed = driver.learner.subtract is not None
+        return self._with_state(
+            state,
+            ledger=self.ledger.with_examples(self.schema, rows) if is_listed else self.ledger,
             solved=driver.learner.solve is None,
             stages=self.stages + 1,
-            steps=self.steps + epochs * driver.steps_for(len(rows.y)),
+            steps=self.steps + epochs * driver.steps_for(len(rows)),
             tested=None,
             result=None,
         )
 
+    @property
+    def _latest(self) -> "Trained":
+        """A closed-form learner updates its solution once it has one, and does not solve afresh."""
+        return vars(self).get("_solved", self) if self.in_numpy else self
+
+    @functools.cached_property
+    def _sums(self) -> State | None:
+        """The state of the closed-form learner that it is or wraps, ready to predict."""
+        if not is_closed_form(self.state):
+            return None
+        state = self._answerer.state
+        while isinstance(state.extras, dict):
+            state = replace(state, extras=state.extras["own"])
+        return state
+
     @functools.cached_property
     def _solved(self) -> "Trained":
         """It is solved when first needed, since many updates may come before a prediction."""
-        if self.solved:
-            return replace(self)  # Not itself: a cycle would keep each old state until collected.
-        driver = building.piecemeal(self.spec, self.schema, self.seed)
-        return replace(self, state=driver.solve(self.state, self.stages), solved=True)
+        state = self.state if self.solved else self._driver.solve(self.state, self.stages)
+        return self._with_state(state, solved=True)  # Never itself, which would be a cycle.
+
+    def _with_state(self, state: State, **changes: Any) -> "Trained":
+        """What was built of its spec and schema is handed on, which halves a row's time."""
+        model = replace(self, state=state, **changes)
+        vars(model).update({n: vars(self)[n] for n in ("_driver", "_encode") if n in vars(self)})
+        return model
+
+    @functools.cached_property
+    def _driver(self) -> Piecemeal:
+        return building.piecemeal(self.spec, self.schema, self.seed)
 
     @functools.cached_property
     def _encode(self) -> Encode | None:
@@ -332,25 +442,27 @@ class Trained(Snapshot):
 
     @functools.cached_property
     def _answerer(self) -> Answerer:
-        spec, more, apart = self.spec, {}, False
+        spec, recipe, apart = self.spec, self._driver.recipe, False
         if spec.family == "episodic":
             if self.support is None:
                 raise InputError(
                     "an episodic model predicts from a support set: call adapt(x, y) first, or "
                     "give --support"
                 )
-            more = {"ways": len(self.class_names)} if self._takes_any_ways else {}
+            more: dict[str, Any] = {"ways": len(self.class_names)} if self._takes_any_ways else {}
             if not self.transductive:
                 alone = {"transductive": False, "refinements": 0}
                 spec = spec.with_settings({n: alone[n] for n in alone if n in spec.settings})
                 apart = "transductive" not in spec.settings
+            recipe = building.recipe_of(spec, self.schema, -1, **more)
         state = self._solved.state
         known = np.arange(len(self.class_names) + spec.spare_outputs) < len(self.class_names)
         return Answerer(
-            recipe=building.recipe_of(spec, self.schema, -1, **more),
+            recipe=recipe,
             state=compact(state) if is_closed_form(state) else state,
             support=self.support and replace(self.support, x=self._padded(self.support.x)),
             known=known if self.class_names else None,
+            several=self.schema.several,
             apart=apart,
         )
 
@@ -364,11 +476,14 @@ class Trained(Snapshot):
             warn(note)
         return found.whole()
 
-    def _answer(self, inputs: np.ndarray) -> Answer:
+    def _answer(self, inputs: np.ndarray, *, novelty: bool = True) -> Answer:
         answer = functools.partial(answering.compiled, self._answerer)
         inputs = self._padded(inputs)
-        found = answer(inputs) if self.transductive else answering.in_batches(answer, inputs)
-        return answering.answer_of(found, self.class_names)
+        if self.in_numpy:
+            found: dict[str, Any] = self._answerer(inputs, in_numpy=True, novelty=novelty)  # type: ignore[arg-type]
+        else:
+            found = answer(inputs) if self.transductive else answering.in_batches(answer, inputs)
+        return answering.answer_of(found, self.class_names, self.schema.several)
 
     def _padded(self, x: np.ndarray) -> np.ndarray:
         """Inputs as wide as the state's room, so that a new feature compiles nothing."""
@@ -384,24 +499,3 @@ class Trained(Snapshot):
         sets = classless.read(spec, [source], test_share=0, examples=0, resuming=classless.schema)
         labels = [np.array(d.class_names)[d.y] if d.targets is None else d.targets for d in sets]
         return np.concatenate([each.x for each in sets]), np.concatenate(labels)
-
-
-def _taken_in(
-    schema: Schema, x: Any, y: Any, classes: Any, encode: Encode | None
-) -> tuple[Schema, Batch]:
-    """The schema with all that some examples bring, and those examples by it."""
-    if classes is not None:
-        schema = schema.with_labels(classes, declared=True)
-    schema, inputs = schema.with_labels(y).with_inputs(x, encode)
-    numbers = schema.numbers_of(y)
-    _check_lengths(inputs, numbers)
-    return schema, _batch(inputs, numbers)
-
-
-def _batch(x: np.ndarray, y: np.ndarray) -> Batch:
-    return Batch(x=x, y=y, mask=np.ones(len(y), bool))
-
-
-def _check_lengths(x: np.ndarray, y: np.ndarray) -> None:
-    if len(x) != len(y):
-        raise InputError(f"X has {len(x)} rows, and y has {len(y)} labels: give one a row")

@@ -11,11 +11,6 @@ from cljax.studies.finished import Finished
 Groups = dict[str, list[Finished]]
 """Runs under titles."""
 
-_TUNED = (
-    "optimizer", "learning_rate", "schedule", "momentum", "weight_decay", "clip", "average_decay",
-    "batch_size", "last_batch", "loss",
-)  # fmt: skip
-
 
 def by_data(runs: Sequence[Finished]) -> Groups:
     """The runs that can be compared, under titles that say what tells the groups apart."""
@@ -95,7 +90,7 @@ def _conditions(run: Finished) -> dict[str, str]:
     settings = run.results["config"]
     found = {name: settings[name] for name in ("budget", "memory_size") if name in settings}
     for name, setting in (OWN_DATA | GENERAL["stream"] | GENERAL["episodic"]).items():
-        is_free = name in _TUNED or setting.is_(Kind.ROUNDING)
+        is_free = setting.is_(Kind.TUNED | Kind.ROUNDING)
         if not is_free and (name in settings or not setting.default):
             found[name] = settings.get(name, setting.default)
     if run.results["method"] == "joint":  # It always shuffles.

@@ -16,7 +16,7 @@ from cljax.studies.writers import Bold
 
 Runs = Sequence[Finished]
 
-_MAIN = ("average", "target", "online", "anytime", "forgetting")
+_MAIN = ("average", "micro", "macro", "target", "online", "anytime", "forgetting")
 _LOWER_IS_BETTER = ("forgetting", "stability_gap", "calibration_error", "likelihood")
 _SHORT = {"example_accuracy": "Final", "average_incremental_accuracy": "Average"}
 _SPREADS = {"std": "the standard deviation", "interval": "a 95% t interval"}

@@ -100,7 +100,7 @@ def test_an_npz_may_hold_its_own_split(tmp_path):
         ({"x": X, "y": Y / 2}, "row 1 .* ask for regression"),
         ({"x": X, "y": np.arange(60)}, "no two examples"),
         ({"x": X, "y": Y.astype(object)}, "only unpickling"),
-        ({"x": X, "y": np.ones((60, 3))}, "no single label"),
+        ({"x": X, "y": np.full((60, 3), 2)}, "no single label"),
         ({"pictures": X, "y": Y}, "it holds pictures, y"),
         ({"x": X, "y": Y, "split": ["tarin"] * 60}, "a split other than"),
     ],

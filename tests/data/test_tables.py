@@ -179,10 +179,10 @@ def test_numbers_categories_booleans_dates_and_gaps(tmp_path):
     assert features["price"] == [10, 20, 30, 1000]  # The test row has no say in the fill.
     assert features["price is missing"] == [0, 1, 0, 0] and features["sold"] == [1, 0, 1, 0]
     assert (features["colour=Blue"], features["colour=Red"]) == ([0, 1, 0, 0], [1, 0, 1, 0])
-    assert features["day - 604800"] == [0, -7, -3.5, 7]
+    assert features["day"] == [7, 0, 3.5, 14]
     assert features["day (cos of week)"] == [1, 1, 0, 1]
     scaled = [name for name, mark in zip(found.columns, schema.quantities, strict=True) if mark]
-    assert scaled == ["price", "sold", "day - 604800"]
+    assert scaled == ["price", "sold", "day"]
     assert schema.describe().splitlines() == [
         "data:   0 (3 train, 1 test)",
         "label:  column 'label', 2 classes: a (2), b (2)",
@@ -224,8 +224,10 @@ def test_dates_read_the_same_however_they_are_spelt(tmp_path, spelling):
     start, hours = datetime.datetime(2024, 3, 2, 9, 30), [0, 6, 30, 24 * 25]
     dates = [(start + datetime.timedelta(hours=h)).strftime(spelling) for h in hours]
     schema, [found] = read(tmp_path, "day;label\n" + "".join(f"{date};x\n" for date in dates))
-    assert (24 * found.x[:, 0]).tolist() == hours
-    assert schema.columns[0].origin == start.replace(tzinfo=datetime.UTC).timestamp()
+    origin = datetime.datetime(2024, 2, 23)  # The last multiple of 32 days since 1970.
+    assert schema.columns[0].origin == origin.replace(tzinfo=datetime.UTC).timestamp()
+    first = (start - origin) / datetime.timedelta(hours=1)
+    assert (24 * found.x[:, 0] - first).tolist() == pytest.approx(hours, abs=1e-4)
 
 
 def test_a_stream_is_sorted_by_time_and_filled_from_its_past(tmp_path):
@@ -281,7 +283,7 @@ def test_every_format_gives_the_same_data(tmp_path):
     frame.to_json(tmp_path / "a.json", orient="records", date_format="iso")
     (tmp_path / "a.arff").write_text(ARFF)
     expected = data.load(tmp_path / "a.arff")
-    assert expected.x[:, 2:5].tolist() == [[1, 0, 0], [0, 1, 1], [1, 0, 30]]
+    assert expected.x[:, 2:5].tolist() == [[1, 0, 9], [0, 1, 10], [1, 0, 39]]
     for source in (frame, (frame.drop(columns="kind"), frame["kind"]), *tmp_path.glob("a.[cpj]*")):
         options = {} if isinstance(source, tuple) else {"label_column": "kind"}
         found = data.load(source, category_columns=["nest"], **options)

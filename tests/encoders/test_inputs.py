@@ -8,6 +8,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from cljax import InputError, encoders
+from cljax.data.readers.images import stacked
 
 
 def saved(path, picture, **options):
@@ -154,3 +155,18 @@ def test_a_function_gets_batches_of_decoded_images(images, tmp_path):
 def test_a_function_that_returns_something_else(function, message):
     with pytest.raises(InputError, match=message):
         encoders.from_function(function, modality="text", name="mine")(["aa", "b"])
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_a_turned_tiff_gives_what_the_same_jpeg_gives(vit, images, mode, tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    jpeg, tiff = tmp_path / "a.jpg", tmp_path / "a.tif"
+    Image.fromarray(images[0]).convert(mode).save(jpeg, exif=exif)
+    with Image.open(jpeg) as decoded:
+        Image.fromarray(np.asarray(decoded)).save(tiff, exif=exif)
+    with Image.open(tiff) as lazy:
+        assert (vit.prepare([tiff, tiff.read_bytes(), lazy]) == vit.prepare([jpeg])).all()
+    plain = [stacked("photographs", [(path, path)]) for path in (tiff, jpeg)]
+    assert plain[0].shape[1:3] == (30, 24)
+    np.testing.assert_array_equal(*plain)

@@ -76,7 +76,7 @@ def traced(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("method", ["sgd", "ncm"])
 def test_a_stored_trace_gives_the_same_run(traced, method):
-    assert traced(method=method) and not traced(method=method)
+    assert traced("--online", method=method) and not traced("--online", method=method)
     assert results(traced.outs[0]) == results(traced.outs[1])
     chex.assert_trees_all_equal(*(saved(out)[1] for out in traced.outs))
 
@@ -84,7 +84,9 @@ def test_a_stored_trace_gives_the_same_run(traced, method):
 def test_a_stale_or_damaged_trace_is_never_used(traced, tmp_path, monkeypatch):
     assert traced() and not traced("--learning-rate", 0.1, "--seeds", 5)
     rows([0, 1], seed=1).to_csv(tmp_path / "rescaled.csv", index=False)
-    assert traced(file="rescaled.csv") and traced("--optimizer", "adamw")
+    rows([0, 1]).drop(columns="a").to_csv(tmp_path / "narrower.csv", index=False)
+    assert not traced(file="rescaled.csv")  # Units are a program's arguments.
+    assert traced(file="narrower.csv") and traced("--optimizer", "adamw")
     assert traced(since=0)  # The source is newer than the process.
     for path in (tmp_path / "traces").iterdir():
         path.write_bytes(path.read_bytes()[:-1] + b"?")

@@ -9,6 +9,7 @@ from cljax.experiment import cli, config
 from cljax.experiment.presets import BENCHMARKS, BUDGETS
 from cljax.methods.registry import METHODS
 from cljax.model.defaults import SMOKE
+from cljax.model.settings import settings_of
 from tests.helpers import finish, results, saved, start, train
 
 QUICK = ("--budget", "smoke", "--examples", 200)
@@ -80,11 +81,11 @@ assert not {"jax", "numpy"} & set(sys.modules)
 def test_every_preset_names_a_real_setting_and_resolves():
     for name, benchmark in BENCHMARKS.items():
         methods = [m for m in METHODS if METHODS[m].family == benchmark.family]
-        known = {key for method in methods for key in config.settings_of(method)}
+        known = {key for method in methods for key in settings_of(method)}
         for values in (benchmark.defaults, SMOKE[benchmark.family], *benchmark.budgets.values()):
             assert set(values) <= known
         for method in methods:
-            assert set(benchmark.methods.get(method, {})) <= set(config.settings_of(method))
+            assert set(benchmark.methods.get(method, {})) <= set(settings_of(method))
             if (method, name) == ("joint", "electricity"):
                 with pytest.raises(ValueError, match="ordered stream's future"):
                     config.resolve(method, name)
@@ -133,9 +134,11 @@ def test_joint_is_one_stage_and_its_undefined_metrics_are_null(tmp_path):
     assert len(found["stage_domains"]) == 1 and found["metrics"]["forgetting"]["mean"] is None
 
 
-def test_a_blended_stream_tells_of_no_boundary(tmp_path):
-    assert train(tmp_path, "--method", "si", "--order", "blended", *QUICK) == 0
-    assert not saved(tmp_path)[1]["extras.importance.head.kernel"].any()
+def test_a_blended_stream_tells_of_no_boundary(tmp_path, capsys):
+    flags = ("--method", "si", "--order", "blended", *QUICK)
+    assert train(tmp_path, *flags) == 2 and "would not be si" in capsys.readouterr().err
+    assert train(tmp_path, *flags, "--no-task-free") == 0
+    assert saved(tmp_path)[1]["extras.importance.head.kernel"].any()
 
 
 def test_divergence_stops_the_run_and_names_the_step(tmp_path, capsys):

@@ -95,7 +95,9 @@ def test_a_finished_run_predicts_without_its_data_and_learns_a_new_class(tabular
     answer = run.predict(x)
     scaling, weights = results(tabular)["problem"]["input_scaling"], saved(tabular, "seed-5")[1]
     origins = [column.origin for column in run.schema.columns]
-    hidden = (x - origins - scaling[0]) / scaling[1]
+    units = results(tabular)["schema"]["units"]
+    z = ((x - origins).clip(units["low"], units["high"]) - scaling[0]) / scaling[1]
+    hidden = z.clip(-3, 3) + np.sign(z) * np.log1p(4 * (abs(z) - 3).clip(0)) / 4
     for layer in ("Dense_0", "Dense_1", "head"):
         logits = hidden @ weights[f"params.{layer}.kernel"] + weights[f"params.{layer}.bias"]
         hidden = np.maximum(logits, 0)
@@ -108,7 +110,7 @@ def test_a_finished_run_predicts_without_its_data_and_learns_a_new_class(tabular
     assert later.train(data.dataset(x, ["new"] * 120), epochs=1).class_names[4] == "new"
     with pytest.raises(InputError, match="another --width"):
         run.train(tmp_path / "new.csv", width=3)
-    with pytest.raises(InputError, match=r"shape \(3,\), not \(4,\)"):
+    with pytest.raises(InputError, match="3 columns with no names, but the model's are a, b, c, d"):
         run.predict(x[:, :3])
 
 

@@ -214,7 +214,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, unbroken, c
 
 def test_a_newer_format_is_refused_and_kept(tmp_path, capsys):
     assert stopped(tmp_path, *ER) == 1
-    edit_record(max((tmp_path / "checkpoints/seed-0").iterdir()), '"format": 2', '"format": 99')
+    edit_record(max((tmp_path / "checkpoints/seed-0").iterdir()), '"format": 3', '"format": 99')
     before = contents(tmp_path)
     assert train(tmp_path, *ER, "--resume") == 2
     assert "upgrade cljax" in capsys.readouterr().err and contents(tmp_path) == before

@@ -18,7 +18,7 @@ from tests.helpers import DISTINCT, SMALL, stacked
 
 SIZES = {"memory_size": 12, "replay_size": 4, "components": 2, "anchors": 4, "anchor_steps": 2}
 SIZES |= {"comparisons": 2, "fisher_examples": 8, "trial_episodes": 12, "pathways": 2}
-SIZES |= {"cool_down": 1, "pretraining": 1, "window": 3, "random_features": 12, "queue_size": 16}
+SIZES |= {"cool_down": 1, "pretraining": 1, "window": 3, "random_features": 12}
 SIZES |= {"fit_epochs": 20, "constraints": 3, "pass_size": 4, "oversampling": 2}
 
 

@@ -13,7 +13,8 @@ from scipy.special import expit, log_expit, log_softmax, softmax
 
 import cljax
 from cljax import buffers, data, networks, parts, trees, vectors
-from cljax.methods.wrappers import standardised
+from cljax.data.schema.units import Units
+from cljax.methods.wrappers import in_units
 from tests.helpers import KEY, SMALL, batch, numerical_gradient, stacked
 
 RATE = 0.1
@@ -256,7 +257,8 @@ def test_bic_knows_its_held_out_examples_in_a_run_that_standardises_them():
 
     every, rows = points(0, [0, 1, 2, 3], 20), []
     stream = data.batch_stream(data.split(data.dataset(every.x, every.y), count=2), batch_size=5)
-    learner = standardised(replace(base, step=step), ((0.3, 0.1, 0.7, 0.9), (1.7, 3, 0.3, 7)), None)
+    units = Units().with_features([0.3, 0.1, 0.7, 0.9], [1.7, 3, 0.3, 7], -9, 9)
+    learner = in_units(replace(base, step=step), units.scaling(), None)
     cljax.run(learner, stream, callback=rows.append)
     assert [sum(row.get("held", 0) for row in rows if row["stage"] == s) for s in (0, 1)] == [0, 4]
 

@@ -20,7 +20,7 @@ from tests.helpers import DISTINCT, KEY, results, train
 from tests.methods.test_contract import SIZES
 from tests.model.weeks import NAMES, rows, table
 
-ACIL = ("--method", "acil", "--random-features", 40, "--batch-size", 64, "--queue-size", 0)
+ACIL = ("--method", "acil", "--random-features", 40, "--batch-size", 64)
 PROBE = rows(list(range(8)), 64, seed=9)
 
 

@@ -210,3 +210,15 @@ def test_row_by_row_on_electricity_is_as_good_as_the_command(data_dir):
         right += classifier.predict(x[row : row + 1])[0] == y[row]
         classifier.partial_fit(x[row : row + 1], y[row : row + 1])
     assert right / len(y) > 0.88
+
+
+@pytest.mark.parametrize("far", [100, 1e5])
+def test_a_class_that_lies_far_out_in_one_column_leaves_the_others_as_they_were(far):
+    (x, y), (fresh, labels) = table((0, 1, 2), apart=2), table((0, 1, 2), seed=1, apart=2)
+    swans = table((3,), 30)[0].assign(a=lambda rows: rows["a"] + far)
+    model = Classifier("slda").fit(x, y)
+    before = model.predict_proba(fresh)
+    after = model.partial_fit(swans, ["swan"] * 30).predict_proba(fresh)[:, :3]
+    oracle = LinearDiscriminantAnalysis().fit(pd.concat([x, swans]), [*y, *["swan"] * 30])
+    assert model.score(fresh, labels) > oracle.score(fresh, labels) - 0.02
+    assert abs(after - before).mean() < 0.05

@@ -59,7 +59,7 @@ def test_a_folder_is_labelled_but_for_what_cannot_be_read(home, tmp_path, capsys
         found = labelled(home / "run", "new", "@one.png", "absent.png", out="labels.csv")
     said = capsys.readouterr()
     assert "broken.jpg" in said.err and "absent.png" in said.err and "2 could not" in said.out
-    assert list(found[0]) == ["input", "prediction", "confidence", "novelty", "error"]
+    assert list(found[0]) == ["input", "prediction", "confidence", "novelty", "novel", "error"]
     unread = {index: row["input"] for index, row in enumerate(found) if row["error"]}
     assert unread == {9: "new/owl/broken.jpg", 14: "absent.png"} and not found[9]["prediction"]
     found = [row for row in found if not row["error"]]
@@ -70,7 +70,7 @@ def test_a_folder_is_labelled_but_for_what_cannot_be_read(home, tmp_path, capsys
     assert [row["prediction"] for row in known[::3]] == ["'=SUM(A1)", "owl", "émeu"]
     strange = [float(row["novelty"]) for row in found if "bee" in row["input"]]
     assert min(strange) > max(float(row["novelty"]) for row in known)
-    assert min(strange) > float(said.out.split()[-1]) > 0
+    assert min(strange) > float(said.out.split("above ")[1].split(",")[0]) > 0
 
 
 def test_images_of_any_size_and_one_alone_get_the_same_answers(home, tmp_path):

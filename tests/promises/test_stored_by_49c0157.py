@@ -1,6 +1,7 @@
 """What 49c0157 stored opens, predicts as it did, and goes on learning. See `stored.py`."""
 
 import json
+import shutil
 from pathlib import Path
 
 import jax.export
@@ -33,12 +34,17 @@ def test_a_run_predicts_as_it_did(name):
 @pytest.mark.parametrize("name", [name for name in stored.RUNS if name not in stored.NEVER_STOPPED])
 def test_a_stopped_run_resumes(name, capsys):
     finished, stopped = Path("finished", name), Path("stopped", name)
+    for path in (finished / "run.json", stopped / "run.json") if name == "from" else ():
+        request = json.loads(path.read_bytes())  # It names its parent by the whole path.
+        request["parent"]["run"] = str(Path("finished/table-slda").resolve())
+        path.write_text(json.dumps(request))
     assert train(finished, "--resume") == 0
     assert train(stopped, "--resume") == 0
     said = capsys.readouterr()
     assert "nothing to do" in said.out and "damaged" not in said.err
     assert results(stopped)["domains"] == results(finished)["domains"]
     assert logged_steps(stopped) == logged_steps(finished)
+    shutil.rmtree(stopped / "models", ignore_errors=True)  # These have learnt the tests too.
     found, expected = stored.answers(name, stopped, ASKED), np.array(EXPECTED["runs"][name])
     if name in stored.CLOSED_FORM:  # It fits its ridge and temperature anew, by today's rule.
         np.testing.assert_array_equal(found.argmax(1), expected.argmax(1))
@@ -84,7 +90,10 @@ def test_a_classifier_predicts_as_it_did(name):
     np.testing.assert_allclose(
         classifier.predict_proba(asked), expected["probabilities"], atol=1e-4
     )
-    np.testing.assert_allclose(classifier.novelty(asked), expected["novelty"], rtol=1e-3, atol=1e-4)
+    if "width" in stored.CLASSIFIERS[name][0]:  # A closed-form learner's measure has changed.
+        np.testing.assert_allclose(
+            classifier.novelty(asked), expected["novelty"], rtol=1e-3, atol=1e-4
+        )
 
 
 @pytest.mark.slow

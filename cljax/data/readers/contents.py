@@ -28,6 +28,7 @@ class Options:
     smallest_tested: Count = 2
     ways: Count = 5
     regression: bool = False
+    several_labels: bool = False
     ordered: bool = False
     standardize: bool = True
     inputs: Literal["auto", "images", "sequences", "ids"] = "auto"
@@ -35,6 +36,8 @@ class Options:
     class_depth: Natural = 0
     domain_folders: bool = False
     label_column: str = ""
+    label_columns: Sequence[str] = ()
+    label_separator: str = ""
     text_column: str = ""
     time_column: str = ""
     domain_column: str = ""
@@ -72,7 +75,7 @@ class Contents:
     Attributes:
         name: What its data set will be called.
         where: What errors call it.
-        y: Labels of any type, or indices into `class_names`.
+        y: Labels of any type, or indices into `class_names`. Booleans [N, C] are several labels.
         ids, quantities: Whether the source itself says that `x`, or `y`, holds those.
         notes: What was guessed or passed over, to be shown to the user.
     """
@@ -94,6 +97,15 @@ class Contents:
         if self.frames:
             return sum(map(len, self.frames))
         return len(self.pictures if self.x is None else self.x)
+
+    @property
+    def has_several_labels(self) -> bool:
+        """Rows of 0 and 1 that all have one 1 are single labels, unless they name their classes."""
+        y = np.asarray(self.y)
+        if not arrays.are_indicators(y):
+            return False
+        is_named = y.dtype == bool and self.class_names is not None
+        return is_named or (y.shape[1] > 1 and bool((y.sum(1) != 1).any()))
 
     def inputs_of(self, rows: np.ndarray) -> "Contents":
         """The inputs of some rows, which are in ascending order."""

@@ -49,7 +49,7 @@ def white_level(pictures: Iterable[Picture]) -> int:
         if str(picture[0]).lower().endswith(_MAY_BE_DEEP) or isinstance(picture[1], Image.Image):
             with _opened(picture) as opened:
                 if _is_deep(opened):
-                    values = np.asarray(opened)
+                    values = np.asarray(_upright(opened))
                     peak = max(peak, int(values.max()))
                     widened = widened and not (values % 257).any()  # As bytes are widened.
                 elif "RGB;16" in str(getattr(opened, "tile", "")):  # Pillow keeps the high byte.
@@ -79,6 +79,7 @@ def stacked(
     for picture in pictures:
         with _opened(picture) as opened:
             turned = opened.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
+            turned = turned and opened.format != "TIFF"  # Pillow gives a TIFF's upright size.
             sizes[opened.size if turned else opened.size[::-1]] += 1
             channels = channels if Image.getmodebase(opened.mode) == "L" else 3
     size, count = sizes.most_common(1)[0]
@@ -101,7 +102,7 @@ def decoded(
     for row, picture in enumerate(pictures):
         with _opened(picture) as opened:
             if fine and _is_deep(opened):
-                values = np.asarray(ImageOps.exif_transpose(opened), np.float32) / white
+                values = np.asarray(_upright(opened), np.float32) / white
                 image = Image.fromarray(values)
             else:
                 image = plain(opened, white).convert("RGB" if shape[2] == 3 else "L")
@@ -159,9 +160,20 @@ def _is_deep(image: Image.Image) -> bool:
     return image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
 
 
+def _upright(opened: Any) -> Image.Image:
+    if opened.format == "TIFF":
+        # Pillow scrambles a turned TIFF if it maps the file, as it does when it knows the name.
+        name, opened.filename = opened.filename, ""
+        try:
+            opened.load()
+        finally:
+            opened.filename = name
+    return ImageOps.exif_transpose(opened)
+
+
 def plain(opened: Image.Image, white: int) -> Image.Image:
     """An image with 8 bits, upright, with anything transparent over white."""
-    image = ImageOps.exif_transpose(opened)
+    image = _upright(opened)
     if _is_deep(opened):
         image = Image.fromarray(
             np.rint(np.asarray(image) / (white / 255)).clip(0, 255).astype("u1")

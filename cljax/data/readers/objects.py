@@ -11,8 +11,9 @@ import numpy as np
 from PIL import Image
 
 from cljax.checks import InputError
+from cljax.data import arrays
 from cljax.data.arrays import as_array
-from cljax.data.readers import images
+from cljax.data.readers import images, label_forms
 from cljax.data.readers.contents import LABEL_NAMES, Contents, Options
 from cljax.data.readers.files import ID_KEYS, INPUT_KEYS
 from cljax.data.splits import SPELLINGS
@@ -84,7 +85,7 @@ def of_object(source: Any, name: str, options: Options) -> Contents:
             source = source.reset_index()
         return Contents(name=name, where=name, frames=[table_of(source, name)])
     if isinstance(source, tuple) and len(source) == 2:
-        return _of_pair(*source, name)
+        return _of_pair(*source, name, options.regression)
     if not (hasattr(source, "__len__") and hasattr(source, "__getitem__")):
         raise InputError(
             f"cannot read a {type(source).__name__}: give a path, a DataFrame, a pair (x, y), or "
@@ -93,8 +94,15 @@ def of_object(source: Any, name: str, options: Options) -> Contents:
     return _of_items(source, name, options)
 
 
-def _of_pair(x: Any, y: Any, name: str) -> Contents:
-    found, y = of_inputs(x, name), as_array(name, y)
+def _of_pair(x: Any, y: Any, name: str, regression: bool) -> Contents:
+    found = of_inputs(x, name)
+    several = None if regression else label_forms.sets_in(y)
+    if several and not (several.is_matrix and {*map(len, several.rows)} == {1}):
+        names = arrays.in_order(map(arrays.label_name, several.labels))
+        numbers = {label: names.index(arrays.label_name(label)) for label in several.labels}
+        rows = [[numbers[label] for label in row] for row in several.rows]
+        return replace(found, y=arrays.indicators(rows, len(names)), class_names=names)
+    y = as_array(name, y)
     if not (y.ndim and len(y)):
         raise InputError(f"{name} needs some inputs, and a label for each")
     if not found.frames:
@@ -147,9 +155,9 @@ def _of_items(source: Any, name: str, options: Options) -> Contents:
         return Contents(name=name, where=name, frames=[table_of(records, name)])
     if isinstance(first[x_key], Image.Image):  # They are fetched again when they are needed.
         x = [functools.partial(lambda row: source[row][x_key], row) for row in range(len(source))]
-        return _of_pair(x, [label(item) for item in items], name)
-    inputs, labels = zip(*((item[x_key], label(item)) for item in items), strict=True)
-    return replace(_of_pair(inputs, labels, name), ids=x_key in ID_KEYS)
+        return _of_pair(x, [label(item) for item in items], name, options.regression)
+    inputs, y = zip(*((item[x_key], label(item)) for item in items), strict=True)
+    return replace(_of_pair(inputs, y, name, options.regression), ids=x_key in ID_KEYS)
 
 
 def _of_splits(source: Mapping[str, Any], name: str, options: Options) -> Contents:
@@ -158,11 +166,13 @@ def _of_splits(source: Mapping[str, Any], name: str, options: Options) -> Conten
     found = Contents(name=name, where=name, ids=parts[0].ids)
     if len({(bool(p.frames), None if p.x is None else p.x.shape[1:]) for p in parts}) > 1:
         raise InputError(f"the splits of {name} differ in the kind or shape of their inputs")
-    if parts[0].frames:
+    if parts[0].frames and parts[0].y is None:
         frames = [
             replace(part.frames[0], split=word) for word, part in zip(words, parts, strict=True)
         ]
         return replace(found, frames=frames)
+    if any(part.class_names for part in parts):
+        raise InputError(f"give the splits of {name} as tables, since they have several labels")
     xs = [part.x for part in parts if part.x is not None]
     return replace(
         found,

@@ -59,12 +59,11 @@ def with_new(
         labels: None for a class that only files have named. It takes a new label of its name.
     """
     by_name = dict.fromkeys(names) | dict(zip(names, labels, strict=False))
-    for place in sorting(new):
-        label = new[place]
+    for label in new:
         name = arrays.label_name(label)
         if by_name.get(name) is not None:
             raise InputError(
-                f"the label {_plain(label)!r} is not {_plain(by_name[name])!r}, but is written "
+                f"the label {plain(label)!r} is not {plain(by_name[name])!r}, but is written "
                 "like it: give them alike, or further apart"
             )
         by_name[name] = label
@@ -78,7 +77,7 @@ def check(label: Any, row: int, *, declared: bool) -> None:
     """Refuses what is no label. A fraction is one only if it is `declared` a class."""
     is_float = isinstance(label, float | np.floating)
     if _is_gap(label) or (is_float and np.isinf(label)) or not arrays.label_name(label):
-        raise InputError(f"row {row} of y has {_plain(label)!r} for its label: fill or remove it")
+        raise InputError(f"row {row} of y has {plain(label)!r} for its label: fill or remove it")
     if is_float and label % 1 and not declared:
         raise InputError(
             f"y looks continuous, with {label} in row {row}: if these are classes, name them in "
@@ -88,7 +87,7 @@ def check(label: Any, row: int, *, declared: bool) -> None:
 
 def to_json(label: Any) -> Any:
     """A label as JSON that keeps its type."""
-    label = _plain(label)
+    label = plain(label)
     if label is None or type(label) in (str, int, float, bool):
         return label
     if type(label) is tuple:
@@ -110,14 +109,14 @@ def from_json(stored: Any) -> Any:
     return tuple(map(from_json, stored)) if isinstance(stored, list) else stored
 
 
-def _plain(label: Any) -> Any:
+def plain(label: Any) -> Any:
     is_scalar = isinstance(label, np.generic) and not isinstance(label, np.datetime64)
     return label.item() if is_scalar else label
 
 
 def _share_a_dtype(labels: Sequence[Any]) -> bool:
     """NumPy would turn mixed labels into one type, an IntEnum's into int, and tuples into rows."""
-    kinds = {type(_plain(label)) for label in labels}
+    kinds = {type(plain(label)) for label in labels}
     return len(kinds) == 1 and kinds <= {str, int, float, bool, complex, list, np.datetime64}
 
 

@@ -19,6 +19,8 @@ from cljax.data.schema.form import CYCLES, DAY, Column, Form
 
 F = TypeVar("F", bound=Form)
 
+_LONE_DATES_DAYS = 512
+
 MOST_FIRST_CATEGORIES = 1000
 """A first table's column with more is likelier a text or an id. Later tables may add any number."""
 
@@ -57,6 +59,19 @@ def features(form: Form, table: Frame) -> np.ndarray:
             chosen = np.array([numbers.get(_key(text), -1) for text in found])[codes]
             rows = np.flatnonzero(chosen >= 0)
             x[rows, np.array(column.places, int)[chosen[rows]]] = 1
+    return x
+
+
+def filled_from_the_past(
+    form: Form, tables: Sequence[Frame], train: np.ndarray, x: np.ndarray
+) -> np.ndarray:
+    """Fills each gap in a stream's inputs `x` with the mean of the training values before it."""
+    for column in (column for column in form.columns if column.gaps):
+        values = np.concatenate([_values(column, table) for table in tables]) - column.origin
+        gaps = np.isnan(values)
+        known = train & ~gaps
+        means = np.cumsum(np.where(known, values, 0)) / np.maximum(np.cumsum(known), 1)
+        x[gaps, form.encoded_width + column.places[0]] = means[gaps] / column.per_unit
     return x
 
 
@@ -160,12 +175,18 @@ def _first_details(
     values = np.concatenate([_values(column, table) for table in tables])
     present = ~np.isnan(values)
     if column.kind == "date":
-        origin = values[present][0]
+        origin = values[present][0] if form.options.ordered else _round_day(values[present])
     else:
         origin = arrays.origins([values[present, None]])[0]
     known = (values[train & present] - origin) / column.per_unit
-    fill = units.typical(known) * column.per_unit if known.size else 0.0
-    return replace(column, origin=float(origin), fill=fill)
+    return replace(column, origin=float(origin), fill=units.typical(known) * column.per_unit)
+
+
+def _round_day(seconds: np.ndarray) -> float:
+    """A day before some dates that gives none of them away, since any example may be erased."""
+    days = np.ptp(seconds) / DAY or _LONE_DATES_DAYS
+    step = DAY * 2 ** np.ceil(np.log2(max(days, 1)))
+    return seconds.min() // step * step
 
 
 def _with_gaps_and_clock(column: Column, tables: Sequence[Frame]) -> Column:

@@ -129,6 +129,11 @@ class Form:
         return self.options.regression
 
     @property
+    def several(self) -> bool:
+        """Whether an example may have several labels, or none."""
+        return self.options.several_labels
+
+    @property
     def images(self) -> bool:
         """Whether a model gets images [H, W, C]."""
         return len(self.shape) == 3 and self.options.inputs in ("auto", "images")

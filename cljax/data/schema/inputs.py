@@ -98,6 +98,8 @@ def of_dataset(data: Any, where: str) -> Contents:
         found.x = data.x + np.array(own.origins) if own.origins else data.x
     if data.targets is not None:
         return replace(found, y=data.targets, groups=data.y, quantities=True)
+    if data.indicators is not None:
+        found.y = data.indicators
     return replace(found, class_names=data.class_names, ids=data.x.dtype == np.int32)
 
 
@@ -255,6 +257,32 @@ def fingerprint(source: Contents, form: Form) -> str:
             if frame.find(name):
                 digest.update(repr(frame.cells(name).to_pylist()).encode())
     return digest.hexdigest()
+
+
+def keys_of(sources: Sequence[Contents], form: Form) -> np.ndarray | None:
+    """A hash of what an encoder is given for each example [N]. Its features vary by rounding."""
+    if not form.modality:
+        return None
+    keys = []
+    for source in sources:
+        columns: list[Any] = [[content for _, content in source.pictures] or source.x]
+        if source.frames and form.modality == "text":
+            columns = _tabular().for_encoder(form, source)
+        elif source.frames:
+            columns = _tabular().image_cells(form, source)
+        for cells in zip(*columns, strict=True):
+            digests = b"".join(hashlib.sha256(_bytes_of(cell)).digest() for cell in cells)
+            keys.append(hashlib.sha256(digests).digest()[:8])
+    return np.frombuffer(b"".join(keys), "<u8")
+
+
+def _bytes_of(cell: Any) -> bytes:
+    cell = cell() if callable(cell) else cell
+    if isinstance(cell, Path):
+        return cell.read_bytes()
+    if isinstance(cell, str):
+        return cell.encode()
+    return cell if isinstance(cell, bytes) else np.asarray(cell).tobytes()
 
 
 def _through(encode: Any, source: Contents, form: Form) -> np.ndarray:

@@ -14,6 +14,7 @@ from cljax.data import arrays
 from cljax.data.readers import cells, images
 from cljax.data.readers.contents import LABEL_NAMES, Contents, Options
 from cljax.data.readers.frames import Frame, folded
+from cljax.data.schema import label_sets
 from cljax.data.schema.form import ENCODED, Column, Form
 from cljax.data.splits import SPELLINGS
 
@@ -233,6 +234,9 @@ def labelled(source: Contents, form: Form) -> Contents:
             frame.refuse(frame.label, np.isnan(values), "so no label: fill or remove it")
         groups = joined("group") if have("group") else None
         return replace(source, y=np.concatenate(targets), split=split, groups=groups)
+    if form.several or label_sets.has_several(frames, form.options):
+        y, names = label_sets.indicators(frames, form.options)
+        return replace(source, y=y, split=split, class_names=names)
     found = [_classes(frame, form.numbered) for frame in frames]
     arrays.refuse_alike({f.name: texts for f, (texts, _) in zip(frames, found, strict=True)})
     names = arrays.in_order(text for texts, _ in found for text in texts)

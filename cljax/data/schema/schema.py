@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from cljax.checks import InputError, listed
 from cljax.data import arrays, labelling
 from cljax.data.labelling import Labelling
-from cljax.data.readers import objects, paths
+from cljax.data.readers import label_forms, objects, paths
 from cljax.data.readers.contents import Contents, Options
 from cljax.data.schema import classes, inputs, unlabelled
 from cljax.data.schema.form import Column, Encode, Form
@@ -36,6 +36,7 @@ class Schema(Form):
     Attributes:
         class_names: The name of each class, in the order of their arrival. A regression has none.
         labels: What a program called each class, or None if only files have named it.
+        label_matrix: Whether a program gave several labels an example as an indicator matrix.
         units, target_units: How inputs, and a regression's targets, are scaled for a learner.
         running: Whether the first data were a stream in time. A learner then scales numbers by
             the rows so far, in place of those units.
@@ -54,6 +55,7 @@ class Schema(Form):
 
     class_names: tuple[str, ...] = ()
     labels: tuple[Any, ...] = ()
+    label_matrix: bool = False
     units: Units = field(default_factory=Units, hash=False, repr=False)
     target_units: Units = field(default_factory=Units, hash=False, repr=False)
     running: bool = False
@@ -81,7 +83,8 @@ class Schema(Form):
         found = paths.opened(x, whole.options, self.known_columns)
         schema, by_source, labellings = whole.with_sources(found, encode)
         domains = [domain for each in by_source for domain in each]
-        return replace(schema.with_examples(domains, labellings, encode)[0], options=self.options)
+        schema = schema.with_examples(domains, labellings, encode)[0]
+        return replace(schema, options=replace(self.options, several_labels=schema.several))
 
     def transform(self, x: Any, *, encode: Encode | None = None) -> np.ndarray:
         """Inputs [N, ...] in this schema's units. No row's values depend on another's."""
@@ -118,43 +121,73 @@ class Schema(Form):
     def sorted_labels(self) -> tuple[np.ndarray, np.ndarray]:
         """Those labels, sorted if they can be, and the number of each one's class."""
         numbers = classes.sorting(self.class_labels)
+        if self.label_matrix:  # Its columns keep their order.
+            numbers = np.arange(len(numbers))
         return classes.as_array(self.class_labels)[numbers], numbers
 
-    def numbers_of(self, y: Any) -> np.ndarray:
-        """The class of each label [N], or a regression's targets [N, T]."""
+    def numbers_of(self, y: Any, *, unknown: int | None = None) -> np.ndarray:
+        """The class of each label [N], indicators of several [N, C], or targets [N, T].
+
+        Args:
+            unknown: What stands for a single label that no class has. By default it is an error.
+        """
         if self.regression:
             return arrays.inputs_from("y", np.asarray(y, float), images=False)
-        try:
-            return np.array([self._numbers[label] for label in classes.as_array(y)], np.int32)
-        except KeyError as error:
-            raise InputError(f"no example has had the label {error.args[0]!r}") from None
+        if several := self._sets_in(y):
+            rows = [list(map(self.number_of, row)) for row in several.rows]
+            return arrays.indicators(rows, len(self.class_names))
+        return np.array([self.number_of(each, unknown) for each in classes.as_array(y)], np.int32)
+
+    def number_of(self, label: Any, unknown: int | None = None) -> int:
+        number = self._numbers.get(label, unknown) if isinstance(label, Hashable) else None
+        if number is None:
+            raise InputError(f"no example has had the label {classes.plain(label)!r}")
+        return number
 
     def with_labels(self, y: Any, *, declared: bool = False) -> "Schema":
         """The schema with any new classes among the labels `y`, which may be of any type.
+
+        The first ones decide whether an example may have several.
 
         Args:
             declared: Whether `y` lists classes, so that even a fraction is one.
         """
         if self.regression:
             return self.with_targets(self.numbers_of(y))
+        schema = self
+        if not declared and (several := self._sets_in(y)):
+            y = np.fromiter(several.labels, object, len(several.labels))
+            if not self.several:
+                options = replace(self.options, several_labels=True)
+                schema = replace(self, options=options, label_matrix=several.is_matrix)
         try:
             rows = {label: row for row, label in enumerate(classes.as_array(y))}
         except TypeError as error:
             raise InputError(f"y has an {error}: give one hashable label a row") from error
         new = [label for label in rows if label not in self._numbers]
         if not new:
-            return self
+            return schema
         for label in new:
             classes.check(label, rows[label], declared=declared)
-        names, labels = classes.with_new(self.class_names, self.labels, new)
+        if not schema.label_matrix:
+            new = [new[place] for place in classes.sorting(new)]
+        names, given = classes.with_new(self.class_names, self.labels, new)
         numbered = self.numbered and not any(isinstance(label, str) for label in new)
         numbered = numbered and all(name.removeprefix("-").isdecimal() for name in names)
-        return replace(self, class_names=names, labels=labels, numbered=numbered)
+        return replace(schema, class_names=names, labels=given, numbered=numbered)
 
-    def with_inputs(self, x: Any, encode: Encode | None) -> tuple["Schema", np.ndarray]:
+    def keyed_inputs(self, x: Any, encode: Encode | None) -> tuple[np.ndarray, np.ndarray | None]:
+        """What `with_inputs` gives, for a schema that does not change."""
+        sources = unlabelled.contents_of(self, x)
+        parts = [inputs.of_source(self, source, encode) for source in sources]
+        return arrays.concatenated("X", parts), inputs.keys_of(sources, self)
+
+    def with_inputs(
+        self, x: Any, encode: Encode | None
+    ) -> tuple["Schema", np.ndarray, np.ndarray | None]:
         """The schema with all that some training inputs bring, and those inputs as it reads them.
 
-        A gap is still NaN there, until it is `filled`.
+        A gap is still NaN there, until it is `filled`. Last come the keys of an encoder's inputs.
         """
         if self.shape:
             sources = unlabelled.contents_of(self, x)
@@ -166,7 +199,7 @@ class Schema(Form):
         found = arrays.concatenated("X", parts)
         if (notes := _notes_of(sources)) != schema.notes:
             schema = replace(schema, notes=notes)
-        return schema.with_units(found), found
+        return schema.with_units(found), found, inputs.keys_of(sources, schema)
 
     def with_sources(
         self, sources: Sequence[Contents], encode: Encode | None, resuming: "Schema | None" = None
@@ -206,11 +239,11 @@ class Schema(Form):
     ) -> tuple["Schema", list[np.ndarray]]:
         """What follows `with_sources`: each domain's inputs, and a schema with their units."""
         schema, parts = inputs.encoded(self, domains, encode)
-        for x, labels in zip(parts, labellings, strict=True):
-            train = labels.split == TRAIN
+        for x, own in zip(parts, labellings, strict=True):
+            train = own.split == TRAIN
             schema = schema.with_units(x, train)
-            if labels.targets is not None:
-                schema = schema.with_targets(labels.targets[train])
+            if own.targets is not None:
+                schema = schema.with_targets(own.targets[train])
         return schema, parts
 
     def with_units(self, x: np.ndarray, train: np.ndarray | None = None) -> "Schema":
@@ -302,6 +335,13 @@ class Schema(Form):
     def _numbers(self) -> dict[Any, int]:
         return {label: number for number, label in enumerate(self.class_labels)}
 
+    def _sets_in(self, y: Any) -> label_forms.LabelSets | None:
+        known = self.sorted_labels[0].tolist() if self.several else None
+        several = label_forms.sets_in(y, known=known, lists=self.several and not self.label_matrix)
+        if several and self.shape and not self.several:
+            raise _one_label("y")
+        return several
+
     def _units_for_new_features(self) -> Units:
         """The units, with features added up to the inputs' width. An image's pixels share one."""
         units = self.units
@@ -339,6 +379,11 @@ class Schema(Form):
     def _with_classes(self, domains: Sequence[Contents]) -> tuple["Schema", list[Labelling]]:
         """Each domain's labels and split, in one numbering of the classes."""
         options = self.options
+        for source in domains if not (options.regression or self.several) else ():
+            if source.has_several_labels and self.shape:
+                raise _one_label(source.where)
+            if source.has_several_labels:
+                options = replace(options, several_labels=True)
         found: list[Labelling] = []
         for source in domains:
             own = labelling.of_source(source, options)
@@ -358,13 +403,15 @@ class Schema(Form):
         found = [labelling.renumbered(own, names) for own in found]
         if options.regression:
             return self, found
-        counts = np.sum([np.bincount(own.y, minlength=len(names)) for own in found], axis=0)
-        return replace(self, class_names=names, counts=tuple(counts.tolist())), found
+        counts = np.sum([labelling.counts_of(own) for own in found], axis=0).tolist()
+        return replace(self, class_names=names, counts=tuple(counts), options=options), found
 
     def _label_described(self) -> str:
         column = f"column {self.label!r}, " if self.label else ""
         if self.regression:
             return f"{column}a quantity"
+        if self.several:
+            column += "any number of "
         counts = dict(zip(self.class_names, self.counts, strict=False))
         each = [f"{n} ({counts[n]:,})" if counts.get(n) else n for n in self.class_names]
         if len(each) <= 10:
@@ -384,6 +431,13 @@ class Schema(Form):
         for column in self.columns:
             groups.setdefault(column.kind, []).append(_column_described(column))
         return "; ".join(f"{_PLURALS.get(k, k)} {listed(names)}" for k, names in groups.items())
+
+
+def _one_label(where: str) -> InputError:
+    return InputError(
+        f"{where} has several labels an example, and the model has learnt one: give single "
+        "labels, or start a new model from lists"
+    )
 
 
 def _notes_of(sources: Sequence[Contents], earlier: Sequence[str] = ()) -> tuple[str, ...]:

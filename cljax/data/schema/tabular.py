@@ -12,7 +12,7 @@ from cljax.data import arrays
 from cljax.data.readers import cells, images
 from cljax.data.readers.contents import LABEL_NAMES, Contents, Options
 from cljax.data.readers.frames import Frame
-from cljax.data.schema import columns, roles
+from cljax.data.schema import columns, label_sets, roles
 from cljax.data.schema.form import Form
 
 F = TypeVar("F", bound=Form)
@@ -36,13 +36,15 @@ def with_labels(
         return form, [[source] for source in sources]
     for table in tables:
         roles.refuse_total(table)
+        if not form.regression:
+            label_sets.gather(table, form.options, form.label)
     if not form.columns:
         form = roles.with_label(form, tables, ask=not resuming)
     for table in tables:
         roles.name_columns(table, form)
         table.label = roles.label_in(table, form)
     form = _with_decimals(replace(form, label=form.label or tables[0].label), tables)
-    if not (form.shape or form.regression):
+    if not (form.shape or form.regression or label_sets.has_several(tables, form.options)):
         form = replace(form, numbered=roles.has_numbered_classes(tables))
     options = form.options
     if options.time_column and options.date_order == "auto":
@@ -116,6 +118,12 @@ def for_encoder(form: Form, source: Contents) -> list[list[Any]]:
     if form.modality == "image":
         return [images.for_encoder(_pictures(source, name), form.white) for name in names]
     return [[text for f in source.frames for text in columns.texts(f, name)] for name in names]
+
+
+def image_cells(form: Form, source: Contents) -> list[list[Any]]:
+    """The path or the bytes of each image, for each of a source's columns of them."""
+    names = [column.name for column in form.columns if column.kind == "image"]
+    return [[content for _, content in _pictures(source, name)] for name in names]
 
 
 def _pictures(source: Contents, name: str) -> list[images.Picture]:

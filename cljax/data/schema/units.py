@@ -23,7 +23,8 @@ SETTLED = 32
 """So many rows are enough to set units by, and to tell a wild cell from an ordinary one."""
 UNBOUNDED = float(np.finfo(np.float32).max)
 
-_TAIL = 0.5
+_TAIL = 0.25
+_FARTHEST = 100.0
 _TRIMMED = 0.05
 _REACH = 2.0
 _SAMPLE_VALUES = 2**20
@@ -52,6 +53,14 @@ class Scaling(NamedTuple):
         within = xp.minimum(xp.maximum(z, -knee), knee)
         beyond = _TAIL * xp.log1p(xp.abs(z - within) / _TAIL)
         return gain * (within + xp.sign(z) * beyond)
+
+    def excess(self, x: Any) -> Any:
+        """How far each input [N, ...] lies outside the ranges: a mean square, in scales [N]."""
+        xp = x.__array_namespace__()
+        scale, low, high = (a[(None,) * (x.ndim - 1)] for a in (self.scale, self.low, self.high))
+        outside = x - xp.minimum(xp.maximum(x, low), high)
+        scales = xp.minimum(xp.abs(outside), _FARTHEST * scale) / scale * (low < high)
+        return (scales * scales).reshape(x.shape[0], -1).mean(1)
 
 
 def _nothing() -> np.ndarray:
@@ -89,6 +98,13 @@ class Units:
             name: np.append(getattr(self, name), new).astype(np.float32) for name, new in added
         }
         return replace(self, **joined)
+
+    def with_values(self, places: Any, **values: float) -> "Units":
+        """Units with another centre, scale, low or high for some features."""
+        changed: dict[str, Any] = {name: getattr(self, name).copy() for name in values}
+        for name, value in values.items():
+            changed[name][np.array(places, int)] = value
+        return replace(self, **changed)
 
     def with_rows(self, x: np.ndarray, quantities: np.ndarray) -> "Units":
         """Units that also suit the training rows `x` [N, D], in which NaN is a gap.
@@ -147,6 +163,8 @@ class Units:
 
 def typical(values: np.ndarray) -> float:
     """The mean of some values [N], with any wild ones drawn in, to an eighth of their scale."""
+    if not values.size:
+        return 0.0
     values = values[:: -(-len(values) // _SAMPLE_VALUES), None]
     ordered = np.sort(values, axis=0)
     low, high = _widened(ordered, UNBOUNDED, -UNBOUNDED, trusting=len(values) < SETTLED)

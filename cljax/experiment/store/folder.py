@@ -20,7 +20,7 @@ from cljax.experiment.config import Config, Options
 from cljax.experiment.stored_settings import changed_settings, request_of
 from cljax.io import atomic, migrations
 from cljax.io.formats import FORMATS, check_format
-from cljax.io.stored_models import MODELS, TESTS, read_results
+from cljax.io.stored_models import LEDGER, MODELS, TESTS, read_results
 from cljax.model.settings import flag
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ _OURS = (
     *_LOGS,
     "splits.npz",
     TESTS,
+    LEDGER,
     MODELS,
 )
 

@@ -7,11 +7,13 @@ import jax
 import jax.numpy as jnp
 
 from cljax import frozen, parts
-from cljax.checks import Count, Weight, checked
+from cljax.checks import Count, FixedWeight, InputError, Weight, checked
 from cljax.losses import cross_entropy
-from cljax.methods.closed_form.analytic import ClosedForm, inputs_of, novelty, subtract, when
-from cljax.methods.closed_form.held_out import seen_only
+from cljax.methods.closed_form.analytic import inputs_of, novelty, subtract
+from cljax.methods.closed_form.fitting import ClosedForm
+from cljax.methods.closed_form.heads import seen_only
 from cljax.methods.closed_form.random_features import ranpac
+from cljax.methods.closed_form.two_ways import when
 from cljax.types import (
     EVALUATE,
     Array,
@@ -33,10 +35,10 @@ def ranpac_adapted(
     model: Model,
     optimizer: parts.Optimizer,
     *,
-    random_features: Count = 5000,
+    random_features: Count = 3000,
     ridge: Weight = 0.0,
     balance: bool = True,
-    bias: Weight = 0.5,
+    bias: FixedWeight = 0.5,
 ) -> Learner:
     """RanPAC with first-session adaptation (McDonnell et al., 2023).
 
@@ -52,10 +54,10 @@ def ranpac_adapted(
     Args:
         random_features: The width of the random layer. Memory grows with its square, and a solve
             with its cube.
-        ridge: The ridge, in units of the features' total variance. 0 chooses it on held-out
-            training examples.
-        balance: Whether rare classes count as much as common ones. Without it, probabilities
-            follow the classes' frequencies in training.
+        ridge: The ridge, in units of the features' total variance. 0 chooses it by
+            cross-validation.
+        balance: Whether to make up for classes that have few examples. Without it, this is plain
+            ridge regression, and probabilities follow the classes' frequencies in training.
         bias: A constant appended to each input, so that its length is not lost. 0 appends none.
 
     Examples:
@@ -77,9 +79,11 @@ def ranpac_adapted(
         )
 
     def head_of(state: State) -> Learner:
-        return head(len(state.extras.solution.seen))
+        return head(state.extras.classes)
 
     def init(key: Key, batch: Batch) -> State:
+        if batch.y.ndim > 1:
+            raise InputError("ranpac_adapted takes one class an example: for several, use ranpac")
         model_key, head_key = jax.random.split(key)
         state = parts.initial_state(model, optimizer, model_key, batch)
         features = jax.eval_shape(lambda x: inputs_of(state, x, model), batch.x)
@@ -89,7 +93,7 @@ def ranpac_adapted(
 
     def step(key: Key, state: State, batch: Batch) -> tuple[State, Info]:
         extras = state.extras
-        met = extras.adapting & parts.classes_in(batch, len(extras.solution.seen))
+        met = extras.adapting & parts.classes_in(batch, extras.classes)
         solution = replace(extras.solution, seen=extras.solution.seen | met)
 
         def objective(outputs: Array) -> Array:
@@ -119,8 +123,7 @@ def ranpac_adapted(
         return head_of(state).step(key, replace(state, extras=total), features)[0].extras
 
     def freeze(key: Key, state: State, total: ClosedForm) -> tuple[State, Info]:
-        state = replace(state, extras=replace(total, adapting=jnp.array(False)))
-        return head_of(state).end_stage(key, state, None)
+        return replace(state, extras=replace(total, adapting=jnp.array(False))), {}
 
     def solve(key: Key, state: State) -> State:
         return head_of(state).solve(key, state)  # type: ignore[misc]

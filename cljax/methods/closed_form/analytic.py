@@ -1,9 +1,8 @@
 """The learner that every closed-form method is, and the public functions of its state."""
 
-import functools
-from collections.abc import Callable
-from dataclasses import field, replace
-from typing import Any, TypeVar
+import math
+from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,165 +10,103 @@ import numpy as np
 
 from cljax.checks import Count, InputError, rule_of
 from cljax.data.limits import require_room
-from cljax.methods.closed_form import sufficient
-from cljax.methods.closed_form.feature_map import FeatureMap, Kind, feature_map, width_of
-from cljax.methods.closed_form.heads import CosineRule, QuadraticRule, Rule
-from cljax.methods.closed_form.held_out import Solution, solution_of
-from cljax.methods.closed_form.sufficient import Statistics
-from cljax.types import (
-    EVALUATE,
-    Array,
-    Batch,
-    Info,
-    Key,
-    Learner,
-    Model,
-    Prediction,
-    Scalar,
-    State,
-    no_hook,
-    padded_state,
-    record,
-)
-from cljax.vectors import as_rows
+from cljax.methods.closed_form import fitting, heads
+from cljax.methods.closed_form.feature_map import FeatureMap, Kind, feature_map
+from cljax.methods.closed_form.fitting import ClosedForm, extras_of
+from cljax.methods.closed_form.heads import Rule
+from cljax.methods.closed_form.sufficient import Sums
+from cljax.methods.closed_form.two_ways import Values, library_of
+from cljax.types import EVALUATE, Array, Batch, Info, Key, Learner, Model, Prediction, Scalar, State
 
-T = TypeVar("T")
-
-
-@record
-class ClosedForm:
-    """The `extras` of a closed-form learner's state.
-
-    Attributes:
-        rule: The settings of the solve. The ridge is 0 if it is searched for, from `start`.
-        statistics: The sums. `compact` drops them.
-        stale: Whether the sums or the rule have changed since `solution` was found.
-        adapting: For `ranpac_adapted`, whether its model still trains.
-        marks: The inputs that a solve standardises [D].
-    """
-
-    start: float = field(metadata={"static": True})
-    features: FeatureMap
-    rule: Rule
-    statistics: Statistics | None
-    solution: Solution
-    stale: Array
-    adapting: Array | None = None
-    marks: Array | None = None
+_WIDEST_COSINE = 2048
+"""`ncm` needs its scatter only for its temperature, so it keeps none of more features than this."""
 
 
 def closed_form_learner(
     classes: int,
-    rule: Callable[[], Rule],
+    rule: Rule,
     kind: Kind,
     *,
-    start: float = 1.0,
     width: int = 0,
     bias: Scalar = 0.0,
     frequency: Scalar = 1.0,
-    queue_size: int = 0,
-    standardize: Array | None = None,
 ) -> Learner:
-    """A learner that fits `rule()` to sums of the features that `feature_map` describes."""
+    """A learner that fits `rule` to sums of the features that `feature_map` describes.
+
+    The rule's `marks`, if it has any, are those of the inputs.
+    """
     rule_of(Count).check("classes", classes)  # type: ignore[union-attr]
 
-    def marks() -> Array | None:
-        return None if standardize is None else jnp.array(standardize, bool)
-
-    def init(key: Key, batch: Batch) -> State:
-        columns, own = _checked_rows(batch).shape[1], rule()
-        size = width_of(kind, columns=columns, width=width)
-        grams = {CosineRule: 0, QuadraticRule: classes}.get(type(own), 1)
-        _require_room(classes, columns=columns, width=size, grams=grams, is_random=width > 0)
-        statistics = sufficient.no_statistics(
-            classes, columns=columns, width=size, grams=grams, queue=queue_size
+    def init(key: Key | int, batch: Batch) -> State:
+        overlapping, columns = _has_several_labels(batch, rule), math.prod(batch.x.shape[1:])
+        on_host = isinstance(key, int | np.integer)
+        seed = np.asarray(key, np.uint32) if on_host else jax.random.bits(key, (), np.uint32)
+        _require_room(classes, rule, columns=columns, random_features=width)
+        features = feature_map(
+            seed, kind, columns=columns, width=width, bias=bias, frequency=frequency
         )
-        if standardize is not None:
-            statistics = replace(
-                statistics, squares=sufficient.Sum(parts=jnp.zeros((2, 1, size), jnp.float32))
-            )
-        shapes = jax.eval_shape(
-            functools.partial(_solution_of, start=start), statistics, own, marks()
-        )
+        own = _settled(rule, features, overlapping, library_of(seed))
+        sums = _no_sums(classes + overlapping, features, own)
         extras = ClosedForm(
-            start=start,
-            features=feature_map(
-                key, kind, columns=columns, width=width, bias=bias, frequency=frequency
-            ),
+            on_host=on_host,
+            hidden=int(overlapping),
+            features=features,
             rule=own,
-            statistics=statistics,
-            solution=jax.tree.map(jnp.zeros_like, shapes),
-            stale=jnp.array(False),
-            marks=marks(),
+            sums=sums,
+            solution=heads.no_solution(sums, own),
+            stale=library_of(seed).array(False),
         )
         return State(params={}, model_state={}, opt_state=(), extras=extras)
 
-    def under_own_rule(state: State) -> ClosedForm:
+    def under_own_rule(extras: ClosedForm) -> ClosedForm:
         """A state may come from a learner with another ridge."""
-        extras, own = state.extras, rule()
-        changes = jax.tree.leaves(
-            jax.tree.map(jnp.not_equal, (extras.rule, extras.marks), (own, marks()))
-        )
-        stale = extras.stale | jnp.hstack(changes).any()
-        return replace(extras, rule=own, marks=marks(), stale=stale)
+        if extras.stale is None:
+            return extras
+        xp, stale = np if extras.on_host else jnp, extras.stale
+        own = _settled(rule, extras.features, extras.sums.overlapping, xp)
+        for old, new in zip(*map(jax.tree.leaves, (extras.rule, own)), strict=True):
+            stale = stale | (new != old).any()
+        return replace(extras, rule=own, stale=stale)
 
     def step(key: Key, state: State, batch: Batch) -> tuple[State, Info]:
-        extras, usable = _counted(under_own_rule(state), batch, 1)
-        return replace(state, extras=extras), {"loss": jnp.where(usable, 0, jnp.float32(jnp.nan))}
-
-    def end_stage(key: Key, state: State, sample: Batch) -> tuple[State, Info]:
-        return replace(state, extras=_flushed(state.extras)), {}
+        extras = under_own_rule(extras_of(state, "a step", whole=True))
+        extras, usable = fitting.learnt(extras, batch)
+        loss = library_of(usable).where(usable, np.float32(0), np.float32(np.nan))
+        return replace(state, extras=extras), {"loss": loss}
 
     def solve(key: Key, state: State) -> State:
-        return replace(state, extras=_solved(under_own_rule(state)))
+        return replace(state, extras=fitting.solved(under_own_rule(state.extras)))
 
     def predict(key: Key, state: State, x: Array, *, support: Batch | None = None) -> Prediction:
         if support is not None:
             raise TypeError("a stream method does not adapt, so it takes no support set")
-        return Prediction(outputs=_logits(under_own_rule(state), x)[None], weights=jnp.ones(1))
+        logits = fitting.logits(under_own_rule(state.extras), x)
+        return Prediction(outputs=logits[None], weights=library_of(logits).ones(1, np.float32))
+
+    def grow(old: State, fresh: State) -> State:
+        return replace(old, extras=fitting.grown(extras_of(old, "grow", whole=True), fresh.extras))
 
     return Learner(
         init=init,
         step=step,
         predict=predict,
-        end_stage=end_stage if queue_size else no_hook,
         solve=solve,
-        grow=_grown,
+        grow=grow,
         novelty=novelty,
         subtract=subtract,
     )
 
 
-def _grown(old: State, fresh: State) -> State:
-    """Makes room for more classes, and for more columns, in which earlier rows had 0."""
-    before, after = old.extras, fresh.extras
-    known, columns = before.features.columns, after.features.columns
-    if known == columns:
-        return padded_state(old, fresh)
-    features = replace(before.features, columns=columns)
-    places = np.arange(before.statistics.sketches.shape[2])
-    if features.directions is not None:
-        new = after.features.directions[known:-1]
-        directions = jnp.concatenate([features.directions[:-1], new, features.directions[-1:]])
-        features = replace(features, directions=directions)
-    elif features.kind != "identity":
-        places[-1] = columns  # The bias stays last.
-    statistics = sufficient.grown(before.statistics, after.statistics, places)
-    extras = replace(after, features=features, statistics=statistics, stale=jnp.array(True))
-    return replace(old, extras=extras)
-
-
 def subtract(state: State, batch: Batch, *, model: Model | None = None) -> State:
     """Takes examples out of a closed-form learner's state, as if it had never met them.
 
-    To correct a label, subtract the example with the wrong one, and step on it with the right one.
-    The held-out sums are corrected too, and the next solve chooses the ridge and the temperature
-    afresh. That needs the very bits that were added, because their hash names the fold. If inputs
-    differ by rounding, the totals over both folds are still right, but the choice is disturbed.
+    That holds for the ridge and the temperature too, and the inputs may differ by rounding from
+    those that were added. To correct a label, subtract the example with the wrong one, and step on
+    it with the right one. The sums cannot tell whether an example was ever added.
 
     Args:
         state: The state of `ncm`, `slda`, `fecam`, `acil`, `ranpac`, `klda` or `ranpac_adapted`.
-        batch: Examples that the state has met, with the labels that they had.
+        batch: Examples that the state has met, with the labels and weights that they had.
         model: For `ranpac_adapted`, its model.
 
     Examples:
@@ -181,35 +118,29 @@ def subtract(state: State, batch: Batch, *, model: Model | None = None) -> State
         >>> learner.predict(key, state, batch.x).probabilities().tolist()
         [[1.0, 0.0], [1.0, 0.0]]
     """
-    extras = _extras(state, "subtract")
-    extras, usable = _counted(extras, replace(batch, x=inputs_of(state, batch.x, model)), -1)
-    extras = _flushed(extras)
-    assert extras.statistics is not None
-    if not isinstance(usable, jax.core.Tracer):
-        if not usable:
-            raise InputError("cannot subtract inputs that are not finite, or labels out of range")
-        if (totals := extras.statistics.counts.sum(0)).min() < 0:
-            raise InputError(
-                f"class {totals.argmin()} has fewer examples than that: "
-                "subtract only what was added, with the labels that it had"
-            )
-    return replace(state, extras=extras)
+    extras = extras_of(state, "subtract", whole=True)
+    extras, usable = fitting.unlearnt(extras, replace(batch, x=inputs_of(state, batch.x, model)))
+    if not isinstance(usable, jax.core.Tracer) and not usable:
+        raise InputError(
+            "a class has fewer examples than that, or an input is not finite: "
+            "subtract only what was added, with the labels and weights that it had"
+        )
+    # The old solution, beside the new sums, would give the examples back.
+    return replace(state, extras=fitting.solved(extras))
 
 
 def novelty(state: State, x: Array, *, model: Model | None = None) -> Array:
     """How unlike every known class each input is [N]. It is at least 0, and higher is stranger.
 
-    With c the largest cosine between an input's features and a class's mean, it is 1 - c for `ncm`.
-    For `fecam` it is the least squared Mahalanobis distance. For the others it is::
+    With h an input's features, and mu_c their mean in class c, it is::
 
-        min over classes k of |s - onehot(k)|^2 sqrt(1 - c)
+        min over classes c of |h - mu_c|^2 / 2
 
-    where s is the output of ridge regression on one-hot labels. To score a network's inputs, take
-    any of these learners through the network's features.
+    `cljax.novelty_threshold` says how high known inputs go. To score a network's inputs, take any
+    of these learners through the network's features.
 
     Args:
-        state: The state of a closed-form learner, whole or compact. If it is stale, each call
-            solves it again, so call `solve` first.
+        state: The state of a closed-form learner, whole or compact.
         x: Inputs [N, ...].
         model: For `ranpac_adapted`, its model.
 
@@ -221,14 +152,14 @@ def novelty(state: State, x: Array, *, model: Model | None = None) -> Array:
         >>> novelty(state, jnp.eye(3)).tolist()
         [0.0, 0.0, 1.0]
     """
-    return _novelty(_extras(state, "novelty"), inputs_of(state, x, model))
+    return fitting.novelty(extras_of(state, "novelty"), inputs_of(state, x, model))
 
 
 def compact(state: State) -> State:
-    """Solves a closed-form learner's state, and keeps only what `predict` and `novelty` need.
+    """Solves a closed-form learner's state, and keeps only what predicting and abstaining need.
 
-    The result has no Gram matrix, and programs that predict from it contain no solver, so it is the
-    state to export. It cannot learn any more.
+    The result has no scatter matrix, and programs that predict from it contain no solver, so it is
+    the state to export. It cannot learn any more.
 
     Examples:
         >>> import cljax
@@ -239,14 +170,15 @@ def compact(state: State) -> State:
         [0, 1]
     """
     if not is_closed_form(state):
-        _extras(state, "compact")
+        extras_of(state, "compact")
 
     def small(node: Any) -> Any:
         if not isinstance(node, ClosedForm):
             return node
-        solution = node.solution if _is_false(node.stale) else _current(node)
-        node = replace(node, statistics=None, solution=solution, stale=jnp.array(False))
-        return replace(node, adapting=None) if _is_false(node.adapting) else node
+        node = node if _is_false(node.stale) else fitting.solved(node)
+        sums = replace(node.sums, scatter=None, factor=None, lost=None)
+        adapting = None if _is_false(node.adapting) else node.adapting
+        return replace(node, sums=sums, stale=None, inverse=None, adapting=adapting)
 
     return replace(state, opt_state=(), extras=jax.tree.map(small, state.extras, is_leaf=_is_own))
 
@@ -254,14 +186,6 @@ def compact(state: State) -> State:
 def is_closed_form(state: State) -> bool:
     """Whether `compact` takes this state: a closed-form learner's, perhaps inside a wrapper's."""
     return any(map(_is_own, jax.tree.leaves(state.extras, is_leaf=_is_own)))
-
-
-def _is_own(node: Any) -> bool:
-    return isinstance(node, ClosedForm)
-
-
-def _is_false(switch: Array | None) -> bool:
-    return not isinstance(switch, jax.core.Tracer) and not switch
 
 
 def inputs_of(state: State, x: Array, model: Model | None) -> Array:
@@ -275,112 +199,74 @@ def inputs_of(state: State, x: Array, model: Model | None) -> Array:
     return model.features(key, state.params, state.model_state, x, mode=EVALUATE, mask=mask)[0]
 
 
-def when(condition: Array, work: Callable[[], T], otherwise: Callable[[], T]) -> T:
-    """A `cond` that skips `work` under `vmap` too, if no run needs it."""
-    return jax.lax.cond(
-        _anywhere(condition),
-        lambda: jax.lax.cond(condition, work, otherwise),
-        otherwise,
-    )
+def _is_own(node: Any) -> bool:
+    return isinstance(node, ClosedForm)
 
 
-@jax.custom_batching.custom_vmap
-def _anywhere(condition: Array) -> Array:
-    return condition
+def _is_false(switch: Values) -> bool:
+    return not isinstance(switch, jax.core.Tracer) and not switch
 
 
-@_anywhere.def_vmap
-def _anywhere_in_a_batch(size: int, batched: Any, condition: Array) -> tuple[Array, bool]:
-    return _anywhere(condition.any()), False
-
-
-_solution_of = jax.jit(solution_of, static_argnames="start")
-
-
-@functools.partial(jax.jit, static_argnums=2)
-def _counted(extras: ClosedForm, batch: Batch, sign: int) -> tuple[ClosedForm, Array]:
-    """Adds or subtracts a batch, but for any rows that are unusable, and says if there are none."""
-    if extras.statistics is None:
-        raise InputError("a compact state cannot learn: go on from the state that it was made of")
-    x, classes = _fitting(extras, _checked_rows(batch)), len(extras.solution.seen)
-    good = jnp.isfinite((x**2).sum(1)) & (batch.y >= 0) & (batch.y < classes)
-    counted = batch.mask & good
-    statistics = sufficient.added(
-        extras.statistics, extras.features, x, jnp.where(counted, batch.y, 0), sign * counted
-    )
-    extras = replace(extras, statistics=statistics, stale=extras.stale | counted.any())
-    return extras, (counted == batch.mask).all()
-
-
-@jax.jit
-def _flushed(extras: ClosedForm) -> ClosedForm:
-    if extras.statistics is None:
-        return extras
-    return replace(extras, statistics=sufficient.flushed(extras.statistics, extras.features))
-
-
-@jax.jit
-def _current(extras: ClosedForm) -> Solution:
-    if extras.statistics is None:
-        return extras.solution
-    return when(
-        extras.stale,
-        lambda: _solution_of(
-            _flushed(extras).statistics, extras.rule, extras.marks, start=extras.start
-        ),
-        lambda: extras.solution,
-    )
-
-
-@jax.jit
-def _solved(extras: ClosedForm) -> ClosedForm:
-    if extras.statistics is None:
-        return extras
-    extras = _flushed(extras)
-    assert extras.statistics is not None
-    sums = replace(extras, statistics=replace(extras.statistics, queue=None))
-    return replace(extras, solution=_current(sums), stale=jnp.array(False))
-
-
-@jax.jit
-def _logits(extras: ClosedForm, x: Array) -> Array:
-    return _current(extras).logits(extras.features(_fitting(extras, as_rows(x))))
-
-
-@jax.jit
-def _novelty(extras: ClosedForm, x: Array) -> Array:
-    solution = _current(extras)
-    h = solution.scaled(extras.features(_fitting(extras, as_rows(x))))
-    return solution.head.novelty(h, solution.seen)
-
-
-def _extras(state: State, function: str) -> ClosedForm:
-    if not _is_own(state.extras):
-        raise InputError(f"{function} needs the state of a closed-form learner, such as ranpac")
-    return state.extras
-
-
-def _fitting(extras: ClosedForm, rows: Array) -> Array:
-    if rows.shape[1] != extras.features.columns:
-        raise InputError(
-            f"inputs have {rows.shape[1]} values each, but the learner was made for "
-            f"{extras.features.columns}: prepare them as its training inputs were"
-        )
-    return rows
-
-
-def _checked_rows(batch: Batch) -> Array:
+def _has_several_labels(batch: Batch, rule: Rule) -> bool:
     if not isinstance(batch, Batch):
         raise InputError("a closed-form learner takes batches: for episodes, use protonet")
-    if batch.y.ndim != 1 or not jnp.issubdtype(batch.y.dtype, jnp.integer):
+    is_matrix = batch.y.ndim == 2 and batch.y.dtype.kind in "biu"
+    if is_matrix and rule.kind != "regression":
+        raise InputError("this method takes one label an example: for several, use ranpac or acil")
+    if not is_matrix and (batch.y.ndim != 1 or batch.y.dtype.kind not in "iu"):
         raise InputError("a closed-form learner needs class numbers: for a regression, use er")
-    return as_rows(batch.x)
+    return is_matrix
 
 
-def _require_room(classes: int, *, columns: int, width: int, grams: int, is_random: bool) -> None:
-    """A solve holds a second copy of the sums, and three full squares for each Gram matrix."""
-    needed = 2 * sufficient.size_in_bytes(classes, width=width, grams=grams)
-    needed += 12 * grams * width**2 + 5 * is_random * columns * width
-    remedy = "lower random_features, or use" if is_random else "use ranpac, ncm or"
+def _settled(rule: Rule, features: FeatureMap, overlapping: bool, xp: Any) -> Rule:
+    """A learner's rule as a state holds it: of arrays, and with a mark for each feature."""
+    marks = None
+    if features.kind in ("identity", "affine"):
+        marks = xp.zeros(features.columns, bool) if rule.marks is None else xp.asarray(rule.marks)
+        if marks.shape != (features.columns,) or marks.dtype != bool:
+            raise InputError(f"standardize must be {features.columns} booleans, one for each input")
+        marks = xp.concatenate([xp.zeros(features.width - features.columns, bool), marks])
+    return Rule(
+        kind="labels" if overlapping else rule.kind,
+        ridge=xp.array(rule.ridge, np.float32),
+        balance=xp.array(rule.balance, bool),
+        off_diagonal=xp.array(rule.off_diagonal, np.float32),
+        pooling=xp.array(rule.pooling, np.float32),
+        marks=marks,
+    )
+
+
+def _no_sums(slots: int, features: FeatureMap, rule: Rule) -> Sums:
+    """The host keeps inputs in their own units in float64, and all else in float32."""
+    xp, width = library_of(features.seed), features.width
+    dtype = np.float64 if xp is np and rule.marks is not None else np.float32
+    is_factored = xp is np and features.directions is not None
+    matrices = 0 if is_factored else _matrices(slots, rule, width)
+    return Sums(
+        overlapping=rule.kind == "labels",
+        counts=xp.zeros(slots, dtype),
+        rows=xp.zeros(slots, dtype),
+        means=xp.zeros((slots, width), dtype),
+        scatter=xp.zeros((matrices, width, width), dtype) if matrices else None,
+        factor=xp.zeros((0, width), dtype) if is_factored else None,
+        squares=xp.zeros(width, dtype),
+        distances=xp.zeros((slots, 4), dtype),
+    )
+
+
+def _matrices(classes: int, rule: Rule, width: int) -> int:
+    if rule.kind == "cosine" and width > _WIDEST_COSINE:
+        return 0
+    return classes if rule.kind == "quadratic" else 1
+
+
+def _require_room(classes: int, rule: Rule, *, columns: int, random_features: int) -> None:
+    """A solve holds about six copies of the scatter and the means."""
+    width = random_features or columns + 1
+    numbers = 6 * (_matrices(classes, rule, width) * width + classes) * width
+    numbers += 3 * columns * random_features
+    if rule.kind == "regression":
+        numbers += 8 * classes**2
+    remedy = "lower random_features, or use" if random_features else "use ranpac, ncm or"
     what = f"a solve for {width:,} features"
-    require_room(needed, what, f"{remedy} an encoder that gives fewer features")
+    require_room(4 * numbers, what, f"{remedy} an encoder that gives fewer features")

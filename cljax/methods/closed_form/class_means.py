@@ -1,15 +1,13 @@
 """Learners that compare an input with each class's mean: by angle, or by Mahalanobis distance."""
 
-import jax.numpy as jnp
-
-from cljax.checks import Weight, checked
+from cljax.checks import FixedWeight, Weight, checked
 from cljax.methods.closed_form.analytic import closed_form_learner
-from cljax.methods.closed_form.heads import CosineRule, LinearRule, QuadraticRule
+from cljax.methods.closed_form.heads import Rule
 from cljax.types import Array, Learner
 
 
 @checked
-def ncm(classes: int, *, bias: Weight = 1.0, standardize: Array | None = None) -> Learner:
+def ncm(classes: int, *, bias: FixedWeight = 1.0, standardize: Array | None = None) -> Learner:
     """The nearest class mean (Mensink et al., 2013), by angle as in SimpleCIL (Zhou et al., 2024).
 
     With mu_c the mean input of class c::
@@ -24,7 +22,7 @@ def ncm(classes: int, *, bias: Weight = 1.0, standardize: Array | None = None) -
         standardize: Booleans [D] for the inputs to standardise, by all the rows learnt so far.
 
     Examples:
-        >>> import cljax, jax
+        >>> import cljax, jax, jax.numpy as jnp
         >>> learner, key = ncm(2), jax.random.key(0)
         >>> x = jnp.array([[1.0], [3.0]])
         >>> batch = cljax.Batch(x=x, y=jnp.arange(2), mask=jnp.ones(2, bool))
@@ -32,13 +30,7 @@ def ncm(classes: int, *, bias: Weight = 1.0, standardize: Array | None = None) -
         >>> learner.predict(key, state, x + 0.2).probabilities().argmax(1).tolist()
         [0, 1]
     """
-    return closed_form_learner(
-        classes,
-        lambda: CosineRule(ridge=jnp.float32(1)),
-        "affine",
-        bias=bias,
-        standardize=standardize,
-    )
+    return closed_form_learner(classes, Rule(kind="cosine", marks=standardize), "affine", bias=bias)
 
 
 @checked
@@ -53,31 +45,26 @@ def slda(
         score_c(x) = x' P mu_c - mu_c' P mu_c / 2
 
     The paper updates S with the running means, so its answer depends on the order, and shrinks by a
-    fixed 1e-4. Here S is exact, and the ridge is chosen on held-out training examples.
+    fixed 1e-4. Here S is exact, and the ridge is chosen by generalised cross-validation.
 
     Args:
         classes: The number of classes.
-        ridge: The ridge, in units of the features' total variance. 0 chooses it on held-out
-            training examples.
+        ridge: The ridge, in units of the features' total variance. 0 chooses it by
+            cross-validation.
         balance: Whether rare classes count as much as common ones. Without it, probabilities
             follow the classes' frequencies in training.
         standardize: Booleans [D] for the inputs to standardise, by all the rows learnt so far.
 
     Examples:
-        >>> import cljax, jax
+        >>> import cljax, jax, jax.numpy as jnp
         >>> learner, key = slda(2), jax.random.key(0)
         >>> batch = cljax.Batch(x=jnp.eye(2), y=jnp.arange(2), mask=jnp.ones(2, bool))
         >>> state, _ = learner.step(key, learner.init(key, batch), batch)
         >>> learner.predict(key, state, batch.x).probabilities().argmax(1).tolist()
         [0, 1]
     """
-
-    def rule() -> LinearRule:
-        return LinearRule(
-            regresses=False, ridge=jnp.array(ridge, jnp.float32), balance=jnp.array(balance)
-        )
-
-    return closed_form_learner(classes, rule, "identity", standardize=standardize)
+    rule = Rule(kind="discriminant", ridge=ridge, balance=balance, marks=standardize)
+    return closed_form_learner(classes, rule, "identity")
 
 
 @checked
@@ -87,7 +74,7 @@ def fecam(
     ridge: Weight = 0.0,
     off_diagonal: Weight = 0.0,
     pooling: Weight = 30.0,
-    bias: Weight = 1.0,
+    bias: FixedWeight = 1.0,
 ) -> Learner:
     """FeCAM: a Mahalanobis distance with a covariance for each class (Goswami et al., 2023).
 
@@ -103,26 +90,19 @@ def fecam(
 
     Args:
         classes: The number of classes.
-        ridge: What is added to a covariance's diagonal, in units of that diagonal's mean. 0 chooses
-            it on held-out training examples.
+        ridge: What is added to a covariance's diagonal, in units of that diagonal's mean. 0 makes
+            it the number of features over the examples that a covariance rests on.
         off_diagonal: What is added to a covariance's other entries, in units of their mean.
         pooling: How many examples' worth of the pooled covariance each class's covariance gets.
         bias: A constant appended to each input, so that its length is not lost. 0 appends none.
 
     Examples:
-        >>> import cljax, jax
+        >>> import cljax, jax, jax.numpy as jnp
         >>> learner, key = fecam(2), jax.random.key(0)
         >>> batch = cljax.Batch(x=jnp.eye(2), y=jnp.arange(2), mask=jnp.ones(2, bool))
         >>> state, _ = learner.step(key, learner.init(key, batch), batch)
         >>> learner.predict(key, state, batch.x).probabilities().argmax(1).tolist()
         [0, 1]
     """
-
-    def rule() -> QuadraticRule:
-        return QuadraticRule(
-            ridge=jnp.array(ridge, jnp.float32),
-            off_diagonal=jnp.array(off_diagonal, jnp.float32),
-            pooling=jnp.array(pooling, jnp.float32),
-        )
-
+    rule = Rule(kind="quadratic", ridge=ridge, off_diagonal=off_diagonal, pooling=pooling)
     return closed_form_learner(classes, rule, "sphere", bias=bias)

@@ -1,79 +1,109 @@
 """The fixed maps h(x) whose sums the closed-form learners gather."""
 
+import functools
 import math
 from dataclasses import field
 from typing import Literal, TypeAlias
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 
-from cljax.trees import exact_product
-from cljax.types import Array, Key, Scalar, record
-from cljax.vectors import unit_length
+from cljax.methods.closed_form.two_ways import Values, library_of, ratio
+from cljax.types import record
+from cljax.vectors import scrambled
 
 Kind: TypeAlias = Literal["identity", "affine", "sphere", "relu", "cosine"]
 
-_STEPS_IN_A_DEVIATION = 32
+_MEAN_OF_4_BYTES, _DEVIATION_OF_4_BYTES = 510, 147.8
+_GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
 
 
 @record
 class FeatureMap:
-    """A map from rows x [N, D] to features h [N, M], with z = [x, bias] / |[x, bias]|.
+    """A map from rows x [N, D] to features h [N, M], with z = [bias, x] / |[bias, x]|.
 
     Unlike x / |x|, z is one-to-one, so a table of few columns loses nothing by it.
 
     Attributes:
-        kind: h is x for "identity", [x, bias] for "affine", z for "sphere", relu(z W) for "relu",
+        kind: h is x for "identity", [bias, x] for "affine", z for "sphere", relu(z W) for "relu",
             and cos(frequency z W + phase) for "cosine". The last two have a mean |h|^2 of 1.
         columns: D.
-        directions: W [D + 1, M], standard normal, and rounded to bytes to keep the state small.
+        seed: What the directions of later columns are drawn from.
+        directions: W [1 + D, M].
     """
 
     kind: Kind = field(metadata={"static": True})
     columns: int = field(metadata={"static": True})
-    bias: Array
-    frequency: Array
-    directions: Array | None
-    phase: Array | None
+    bias: Values
+    frequency: Values
+    seed: Values
+    directions: Values
+    phase: Values
 
-    def __call__(self, rows: Array) -> Array:
+    def __call__(self, rows: Values) -> Values:
+        xp = library_of(rows)
         if self.kind == "identity":
             return rows
-        lifted = jnp.pad(rows, ((0, 0), (0, 1)), constant_values=self.bias)
+        lifted = xp.concatenate([xp.ones_like(rows[:, :1]) * self.bias, rows], axis=1)
         if self.kind == "affine":
             return lifted
         if self.directions is None:
-            return unit_length(lifted)
-        directions = self.directions.astype(jnp.float32)
-        projected = exact_product(unit_length(lifted) / _STEPS_IN_A_DEVIATION, directions)
-        scale = math.sqrt(2 / directions.shape[1])
+            return on_sphere(lifted)
+        projected = on_sphere(lifted) @ self.directions
+        scale = math.sqrt(2 / self.directions.shape[1])
         if self.phase is None:
-            return scale * jax.nn.relu(projected)
-        return scale * jnp.cos(self.frequency * projected + self.phase[None])
+            return scale * xp.maximum(projected, 0)
+        return scale * xp.cos(self.frequency * projected + self.phase)
+
+    @property
+    def width(self) -> int:
+        if self.directions is not None:
+            return self.directions.shape[1]
+        return self.columns if self.kind == "identity" else self.columns + 1
 
 
 def feature_map(
-    key: Key, kind: Kind, *, columns: int, width: int, bias: Scalar, frequency: Scalar
+    seed: Values, kind: Kind, *, columns: int, width: int, bias: Values, frequency: Values
 ) -> FeatureMap:
-    """Draws a map. Only "relu" and "cosine" use `key` and `width`."""
-    direction_key, phase_key = jax.random.split(key)
-    directions = phase = None
-    if kind in ("relu", "cosine"):
-        normal = jax.random.normal(direction_key, (columns + 1, width), jnp.float32)
-        normal = jnp.roll(normal, -1, axis=0)  # So the bias's direction is the same for any D.
-        directions = jnp.clip(jnp.round(_STEPS_IN_A_DEVIATION * normal), -127, 127).astype(jnp.int8)
-    if kind == "cosine":
-        phase = jax.random.uniform(phase_key, (width,), jnp.float32, maxval=2 * math.pi)
+    """Draws a map from a uint32. Only "relu" and "cosine" use `seed` and `width`."""
+    xp = library_of(seed)
+    phase = np.float32(np.arange(width) * _GOLDEN_ANGLE % (2 * math.pi))
     return FeatureMap(
         kind=kind,
         columns=columns,
-        bias=jnp.array(bias, jnp.float32),
-        frequency=jnp.array(frequency, jnp.float32),
-        directions=directions,
-        phase=phase,
+        bias=xp.asarray(bias, np.float32),
+        frequency=xp.asarray(frequency, np.float32),
+        seed=seed,
+        directions=directions_of(seed, columns + 1, width) if width else None,
+        phase=xp.asarray(phase) if kind == "cosine" else None,
     )
 
 
-def width_of(kind: Kind, *, columns: int, width: int) -> int:
-    """M, for the arguments of `feature_map`."""
-    return {"identity": columns, "affine": columns + 1, "sphere": columns + 1}.get(kind, width)
+def directions_of(seed: Values, rows: int, width: int) -> Values:
+    """Nearly standard normal numbers [rows, width]: each is the sum of the four bytes of a hash.
+
+    NumPy and every device draw the very same ones, so a file need hold only the seed. A row does
+    not depend on how many follow it, so a map can gain columns.
+    """
+    if library_of(seed) is np:
+        return _remembered(int(seed), rows, width)
+    return _drawn(seed, rows, width)
+
+
+def on_sphere(rows: Values) -> Values:
+    """Each of the rows [N, D] over its length. A row of zeros stays so."""
+    return ratio(rows, library_of(rows).sqrt((rows * rows).sum(1, keepdims=True)))
+
+
+@functools.lru_cache(maxsize=2)
+def _remembered(seed: int, rows: int, width: int) -> np.ndarray:
+    directions = _drawn(np.uint32(seed), rows, width)
+    directions.flags.writeable = False
+    return directions
+
+
+def _drawn(seed: Values, rows: int, width: int) -> Values:
+    xp = library_of(seed)
+    of_rows = scrambled(scrambled(xp.arange(1, rows + 1, dtype=np.uint32)) ^ seed)
+    bits = scrambled(of_rows[:, None] + scrambled(xp.arange(width, dtype=np.uint32))[None])
+    total: Values = sum((bits >> shift) & 255 for shift in (0, 8, 16, 24))
+    return (total.astype(np.float32) - _MEAN_OF_4_BYTES) * np.float32(1 / _DEVIATION_OF_4_BYTES)

@@ -1,241 +1,320 @@
-"""The three kinds of classifier that follow from class means and scatter.
+"""The classifiers that follow from class means and scatter.
 
-A rule holds settings, and fits a head. A head holds weights, and scores features h [N, M].
-
-A fit also takes and returns a `shortfall` k. A class's mean fits its own n examples better than new
-ones, whose scores are lower by a factor of about n / (n + k). Given `noise`, which is drawn from
-the spread of held-out examples about their class's mean, a linear rule measures k for itself.
+Each also works out how it would score new examples, which `held_out` turns into a temperature. Two
+things make them score worse than the examples that were learnt. A mean of n examples is off by
+1 / n of their covariance. And a fit that spends d of the scatter's f degrees of freedom meets
+deviations f / (f - d) times as large as those that it was fitted to.
 """
 
-from dataclasses import field
-from typing import TypeAlias
+from dataclasses import field, replace
+from typing import Literal
 
 import jax
-import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
+import numpy as np
 
-from cljax.methods.closed_form.sufficient import Moments
-from cljax.trees import exact_product
-from cljax.types import Array, record
-from cljax.vectors import unit_length
+from cljax.methods.closed_form import held_out
+from cljax.methods.closed_form.feature_map import on_sphere
+from cljax.methods.closed_form.held_out import OF_DISTANCES, OF_QUADRATICS, OF_REGRESSIONS, Margins
+from cljax.methods.closed_form.inverse import Centred, Inverse
+from cljax.methods.closed_form.sufficient import Sums
+from cljax.methods.closed_form.two_ways import Values, inverse_root, library_of, mapped, ratio
+from cljax.types import record
 
-_TINY = 1e-20
+_USUAL_DIMENSIONS = 50
+"""How many directions the examples are taken to vary in, when no scatter is kept."""
 
+_BLEND = 2 / 3
+"""The class means' part in a balanced regression. It was chosen on validation data."""
 
-@record
-class CosineHead:
-    """Scores by the cosine to each class's mean."""
+_MOST_UPDATES = 1024
+"""Beyond this many examples a full solve is no slower, and it clears the updates' rounding."""
 
-    directions: Array
-
-    def scores(self, h: Array) -> Array:
-        return exact_product(unit_length(h), self.directions.T)
-
-    def link(self, scores: Array) -> Array:
-        return scores
-
-    def novelty(self, h: Array, seen: Array) -> Array:
-        """One minus the largest cosine."""
-        return jnp.maximum(1 - self.scores(h).max(1, where=seen[None], initial=-1), 0)
+_STEEPNESS = 10
+"""For several labels: the logits between a score of 0 and the mean score of a label's examples."""
 
 
 @record
-class CosineRule:
-    """The nearest class mean. It has no use for its `ridge`."""
-
-    ridge: Array
-
-    def fit(
-        self, moments: Moments, ridge: Array, *, shortfall: Array, noise: Array | None = None
-    ) -> tuple[CosineHead, Array]:
-        return CosineHead(directions=unit_length(moments.means)), shortfall
-
-
-@record
-class LinearHead:
-    """Scores by an affine function of the features.
+class Rule:
+    """The settings of a solve. The learners' docstrings describe them.
 
     Attributes:
-        regresses: Whether the scores estimate one-hot labels, or else log-probabilities.
-        centre: The weighted mean of the class means [M].
-        projection: (S + lambda I)^-1 (means - centre)', for the within-class scatter S [M, C].
-        regression: Takes projected features to ridge regression's outputs, less `shares` [C, C].
-        shares: The classes' weights, which sum to 1 [C].
-        scale, offset: Take those outputs, or else the projected features, to scores [C].
+        kind: "labels" is "regression" with several labels an example.
+        ridge: 0 if it is to be chosen.
+        marks: The features to standardise [M], for a learner that can.
     """
 
-    regresses: bool = field(metadata={"static": True})
-    centre: Array
-    projection: Array
-    regression: Array
-    shares: Array
-    scale: Array
-    offset: Array
-    nearest: CosineHead
+    kind: Literal["cosine", "discriminant", "regression", "labels", "quadratic"] = field(
+        metadata={"static": True}
+    )
+    ridge: Values = 0.0
+    balance: Values = True
+    off_diagonal: Values = 0.0
+    pooling: Values = 0.0
+    marks: Values = None
 
-    def projected(self, h: Array) -> Array:
-        return exact_product(h - self.centre[None], self.projection)
-
-    def regressed(self, h: Array) -> Array:
-        """The outputs of ridge regression on one-hot labels [N, C]."""
-        return exact_product(self.projected(h), self.regression) + self.shares[None]
-
-    def scores(self, h: Array) -> Array:
-        outputs = self.regressed(h) if self.regresses else self.projected(h)
-        return outputs * self.scale[None] + self.offset[None]
-
-    def link(self, scores: Array) -> Array:
+    def link(self, scores: Values) -> Values:
         """A regression's scores resemble probabilities, so take a logarithm that allows s <= 0."""
-        return jnp.arcsinh(4 * scores) if self.regresses else scores
-
-    def novelty(self, h: Array, seen: Array) -> Array:
-        """The regression's squared error on its best guess, times sqrt(1 - the largest cosine)."""
-        outputs = self.regressed(h)
-        error = (outputs**2).sum(1) - 2 * outputs.max(1, where=seen[None], initial=0) + 1
-        return jnp.maximum(error, 0) * jnp.sqrt(self.nearest.novelty(h, seen))
+        return library_of(scores).arcsinh(4 * scores) if self.kind == "regression" else scores
 
 
 @record
-class LinearRule:
-    """Ridge regression on one-hot labels, or else linear discriminant analysis.
+class Solution:
+    """All that predictions need, beside the feature map and the means.
 
-    Both come from one solve with the within-class scatter S. For centred class means m, their
-    weights w and P = (S + lambda I)^-1, Woodbury's identity gives the regression's weights as
-    P m' (m P m' + diag(1 / w))^-1. So classes can be reweighted after their examples have gone.
+    Attributes:
+        seen: Whether each slot has an example [K].
+        centre, units: Features are scored as (h - centre) units [M].
+        weights: A row for each slot [K, M], or for "quadratic" a whitening [K, M, M].
+        offset: What is added to the scores [K].
+        ridge: The ridge that they were fitted with.
+        sharpness: One over the temperature.
+        updates: How many more examples may come or go before the next full solve.
     """
 
-    regresses: bool = field(metadata={"static": True})
-    ridge: Array
-    balance: Array
+    seen: Values
+    centre: Values
+    units: Values
+    weights: Values
+    offset: Values
+    ridge: Values
+    sharpness: Values
+    updates: Values
+    margins: Margins
 
-    def fit(
-        self, moments: Moments, ridge: Array, *, shortfall: Array, noise: Array | None = None
-    ) -> tuple[LinearHead, Array]:
-        assert moments.scatter is not None
-        seen, counts = moments.counts > 0, jnp.maximum(moments.counts, 1)
-        total, classes = jnp.maximum(moments.counts.sum(), 1), jnp.maximum(seen.sum(), 1)
-        weights = jnp.where(self.balance, total / classes, counts).astype(jnp.float32)
-        shares = jnp.where(seen, weights, 0) / total
-        centre = exact_product(shares, moments.means)
-        means = jnp.where(seen[:, None], moments.means - centre[None], 0)
-
-        factor = _cholesky(moments.scatter[0], _penalty(moments, ridge))
-        targets = means if noise is None else jnp.concatenate([means, noise])
-        whitened = solve_triangular(factor, targets.T, lower=True)
-        whitened, whitened_noise = jnp.split(whitened, [len(means)], axis=1)
-        products = exact_product(whitened.T, whitened)
-        regression, separations = _woodbury(products, weights, seen)
-
-        separation = jnp.where(seen, moments.counts * separations, 0).sum() / total
-        if noise is not None:
-            shortfall = (whitened_noise**2).sum(0).mean() / jnp.maximum(separation, _TINY)
-        lost = jnp.where(self.balance, shortfall / counts, 0)
-        if self.regresses:
-            scale, offset = 1 + lost, jnp.zeros_like(lost)
-        else:
-            scale = jnp.full_like(lost, total)
-            offset = total * (lost * separation - jnp.diag(products)) / 2
-            offset += jnp.log(weights / total)
-        head = LinearHead(
-            regresses=self.regresses,
-            centre=centre,
-            projection=solve_triangular(factor, whitened, lower=True, trans="T"),
-            regression=regression,
-            shares=shares,
-            scale=scale,
-            offset=offset,
-            nearest=CosineHead(directions=unit_length(moments.means)),
-        )
-        return head, shortfall
+    def scores(self, rule: Rule, means: Values, h: Values) -> Values:
+        """For features [N, M], a score for each slot [N, K]."""
+        if rule.kind == "quadratic":
+            whitened = h @ self.weights - means[:, None] @ self.weights
+            return -(whitened * whitened).sum(2).T
+        h = (h - self.centre) * self.units
+        return (on_sphere(h) if rule.kind == "cosine" else h) @ self.weights.T + self.offset
 
 
-@record
-class QuadraticHead:
-    """Scores by minus |(h - mean) whitening|^2, with a whitening [M, M] for each class."""
-
-    means: Array
-    whitening: Array
-
-    def scores(self, h: Array) -> Array:
-        def score(own: tuple[Array, Array]) -> Array:
-            return -(exact_product(h - own[0][None], own[1]) ** 2).sum(1)
-
-        return jax.lax.map(score, (self.means, self.whitening)).T
-
-    def link(self, scores: Array) -> Array:
-        return scores
-
-    def novelty(self, h: Array, seen: Array) -> Array:
-        """The least squared distance."""
-        return jnp.where(seen.any(), -self.scores(h).max(1, where=seen[None], initial=-jnp.inf), 1)
+def no_solution(sums: Sums, rule: Rule) -> Solution:
+    """That of no example."""
+    xp, (slots, width), dtype = library_of(sums.means), sums.means.shape, sums.means.dtype
+    return Solution(
+        seen=xp.zeros(slots, bool),
+        centre=xp.zeros(width, dtype),
+        units=xp.zeros(width, dtype),
+        weights=xp.zeros(
+            (slots, width, width) if rule.kind == "quadratic" else (slots, width), dtype
+        ),
+        offset=xp.zeros(slots, dtype),
+        ridge=xp.zeros((), dtype),
+        sharpness=xp.zeros((), dtype),
+        updates=xp.zeros((), dtype),
+        margins=held_out.no_margins(xp.zeros(slots, dtype)),
+    )
 
 
-@record
-class QuadraticRule:
+def seen_only(seen: Values, logits: Values) -> Values:
+    """Logits [N, C] that stay finite, but give a probability of 0 to each class not `seen` [C]."""
+    xp = library_of(logits)
+    kept = logits if xp is np else jax.lax.stop_gradient(logits)
+    top = xp.where(seen[None], kept, kept.min(1, keepdims=True)).max(1, keepdims=True)
+    bottom = xp.where(seen[None], kept - top, 0).min(1, keepdims=True)
+    return xp.where(seen[None], logits - top, 2 * bottom - 120)
+
+
+def linear(sums: Sums, rule: Rule, view: Centred, inverse: Inverse) -> Solution:
+    """The solution of a discriminant or a regression, from their shared solve."""
+    xp = library_of(sums.means)
+    fit = {"discriminant": _discriminant, "regression": _regression, "labels": _labels}[rule.kind]
+    unspent = xp.maximum(sums.freedom - inverse.degrees, 1e-3)
+    # With the examples' covariance V: the trace of P V, and what takes P S P to P V P.
+    trace = ratio(inverse.degrees / unspent, sums.mean_weight)
+    growth = ratio(sums.freedom / unspent**2, sums.mean_weight)
+    weights, offset, margins = fit(sums, rule, view, inverse, trace, growth)
+    ridge = ratio(inverse.penalty, view.variance)
+    return _solution(sums, rule, view, weights, offset, margins, ridge)
+
+
+def cosine(sums: Sums, rule: Rule, view: Centred) -> Solution:
+    """The nearest class mean, by angle."""
+    xp = library_of(sums.means)
+    view = replace(view, centre=xp.where(rule.marks, sums.mean, 0))
+    means = (sums.means - view.centre) * view.units * (sums.counts > 0)[:, None]
+    lengths = xp.sqrt((means * means).sum(1))
+    weights = ratio(means, lengths[:, None])
+    per_example = ratio(1, sums.freedom * sums.mean_weight)
+    trace = sums.squares @ view.units**2 * per_example
+    if sums.scatter is None:
+        spread = weights * ratio(trace, xp.minimum((sums.squares > 0).sum(), _USUAL_DIMENSIONS))
+    else:
+        spread = (weights * view.units) @ sums.scatter[0] * view.units * per_example
+
+    probes, errors = held_out.probes_of(sums.counts > 0), ratio(trace, sums.rows)
+    is_own = probes[:, None] == xp.arange(len(means))
+    scores = means[probes] @ weights.T - is_own * ratio(errors, lengths)
+    squares = (lengths**2 - errors + trace)[probes, None]
+    variances = ratio(_variances(weights, spread, probes), squares)
+    margins = held_out.margins_of(
+        ratio(scores, xp.sqrt(abs(squares))), variances, view.shares, view.spread or OF_DISTANCES
+    )
+    return _solution(sums, rule, view, weights, xp.zeros_like(lengths), margins, rule.ridge)
+
+
+def quadratic(sums: Sums, rule: Rule, view: Centred) -> Solution:
     """A shrunken correlation matrix for each class. `fecam` describes the settings."""
+    xp, probes = library_of(sums.means), held_out.probes_of(sums.counts > 0)
+    freedoms, eye = xp.maximum(sums.rows - 1, 0), xp.diag(xp.ones_like(sums.squares))
+    scatters = ratio(sums.scatter, ratio(sums.counts, sums.rows)[:, None, None])
+    pooled = ratio(scatters.sum(0), sums.freedom)
+    live = (sums.means != 0).any(0) | (sums.squares > 0)
+    size = xp.maximum(live.sum(dtype=eye.dtype), 1)
+    usual = ratio(sums.freedom, (sums.counts > 0).sum(dtype=eye.dtype)) + rule.pooling
+    ridge = xp.where(rule.ridge > 0, rule.ridge, size / xp.maximum(usual, 1))
 
-    ridge: Array
-    off_diagonal: Array
-    pooling: Array
+    def shrunk(scatter: Values, freedom: Values) -> Values:
+        covariance = (scatter + rule.pooling * pooled) / xp.maximum(freedom + rule.pooling, 1)
+        trace = xp.trace(covariance)
+        off = rule.off_diagonal * ratio(covariance.sum() - trace, size * (size - 1))
+        on = xp.maximum(ridge / size, 1e-6) * trace + 1e-12
+        return covariance + on * eye + off * xp.outer(live, live) * (1 - eye)
 
-    def fit(
-        self, moments: Moments, ridge: Array, *, shortfall: Array, noise: Array | None = None
-    ) -> tuple[QuadraticHead, Array]:
-        assert moments.scatter is not None
-        width, freedom = moments.means.shape[1], jnp.maximum(moments.counts - 1, 0)
-        eye = jnp.eye(width, dtype=jnp.float32)
-        pooled = moments.scatter.sum(0) / jnp.maximum(freedom.sum(), 1)
-        floor = _rounding(moments) / jnp.maximum(moments.counts.sum(), 1)
+    def whitening(scatter: Values, freedom: Values) -> Values:
+        covariance = shrunk(scatter, freedom)
+        deviations = xp.sqrt(xp.diag(covariance))
+        return inverse_root(covariance / xp.outer(deviations, deviations))
 
-        live = (jnp.diag(pooled) != 0) | (moments.means != 0).any(0)
-        size, pairs = jnp.maximum(live.sum(), 1), jnp.outer(live, live)
+    weights = mapped(whitening, scatters, freedoms)
+    precisions = weights @ weights.mT
 
-        def whitening(own: tuple[Array, Array]) -> Array:
-            covariance = (own[0] + self.pooling * pooled) / jnp.maximum(own[1] + self.pooling, 1)
-            on = jnp.maximum(ridge * jnp.trace(covariance) / size, floor)
-            off = 2 * jnp.tril(covariance, -1).sum() / jnp.maximum(size * (size - 1), 1)
-            shrunk = covariance + on * eye + self.off_diagonal * off * pairs * (1 - eye)
-            deviations = jnp.sqrt(jnp.diag(shrunk))
-            factor = _cholesky(shrunk / jnp.outer(deviations, deviations), jnp.float32(0))
-            return solve_triangular(factor, eye, lower=True).T
+    def of_class(slot: Values) -> Values:
+        freedom, is_own = freedoms[slot], xp.arange(len(freedoms)) == slot
+        covariance = (scatters[slot] + pooled) / (freedom + 1)
+        gaps = view.means[slot] - view.means
+        slopes = (gaps[:, None] @ precisions)[:, 0]
+        spreads = precisions.reshape(len(gaps), -1) @ covariance.ravel()
+        errors = ratio(1, sums.rows[slot])
+        diagonal = xp.diag(shrunk(scatters[slot], freedom))
+        spent = (precisions[slot] * scatters[slot]).sum(1) @ (1 / diagonal)
+        leverage = xp.minimum(ratio(spent, freedom * (freedom + rule.pooling)), 0.9)
+        spreads *= xp.where(is_own, (1 + errors) / (1 - leverage), 1 - errors)
+        variances = 4 * (slopes @ covariance * slopes).sum(1)
+        return xp.stack([-(slopes * gaps).sum(1) - spreads, variances])
 
-        matrices = jax.lax.map(whitening, (moments.scatter, freedom))
-        return QuadraticHead(means=moments.means, whitening=matrices), shortfall
+    found = mapped(of_class, probes)
+    margins = held_out.margins_of(
+        found[:, 0], found[:, 1], view.shares, view.spread or OF_QUADRATICS
+    )
+    return _solution(sums, rule, view, weights, xp.zeros_like(freedoms), margins, ridge)
 
 
-Head: TypeAlias = CosineHead | LinearHead | QuadraticHead
-Rule: TypeAlias = CosineRule | LinearRule | QuadraticRule
+def _discriminant(
+    sums: Sums, rule: Rule, view: Centred, inverse: Inverse, trace: Values, growth: Values
+) -> tuple[Values, Values, Margins]:
+    xp, total, errors = library_of(trace), sums.counts.sum(), ratio(trace, sums.rows)
+    weights = total * inverse.solved
+    offset = (total * rule.balance * errors - (weights * view.means).sum(1)) / 2
+    offset += xp.log(xp.where(view.shares > 0, view.shares, 1))
+
+    probes = held_out.probes_of(sums.counts > 0)
+    is_own = probes[:, None] == xp.arange(len(errors))
+    scores = view.means[probes] @ weights.T + offset - is_own * total * errors
+    spread = total * growth * (view.means - inverse.penalty * inverse.solved)
+    variances = _variances(weights, spread, probes)
+    return (
+        weights,
+        offset,
+        held_out.margins_of(scores, variances, view.shares, view.spread or OF_DISTANCES),
+    )
 
 
-def _woodbury(products: Array, weights: Array, seen: Array) -> tuple[Array, Array]:
+def _regression(
+    sums: Sums, rule: Rule, view: Centred, inverse: Inverse, trace: Values, growth: Values
+) -> tuple[Values, Values, Margins]:
+    """Ridge regression on one-hot labels.
+
+    For centred class means m and their weights w, Woodbury's identity gives the regression's
+    weights as P m' (m P m' + diag(1 / w))^-1. So classes can be reweighted without their examples.
+
+    That inverse amplifies the errors of means of few examples. So under `balance`, it is blended
+    with a diagonal that only brings the whitened means to one length.
+    """
+    xp, seen, total = library_of(trace), sums.counts > 0, sums.counts.sum()
+    products = view.means @ inverse.solved.T
+    mixing, separations = _woodbury(products, total * view.shares, seen)
+    # A rare class's new examples fall further short of its mean's score, which `scale` makes up.
+    shortfall = ratio(trace * total, sums.counts @ separations)
+    scale = 1 + rule.balance * ratio(shortfall, sums.rows)
+    offset = view.shares * scale
+
+    noise = growth * (products - inverse.penalty * (inverse.solved @ inverse.solved.T))
+    errors = ratio(xp.maximum(trace - (noise * mixing).sum(), 0), sums.rows)
+    squares = seen * xp.diag(products) + ratio(1, total * view.shares)
+    evening = xp.diag(ratio(1, xp.sqrt(abs(squares * (view.shares @ squares)))))
+    blend = rule.balance * np.float32(_BLEND)
+    mixing = scale[:, None] * ((1 - blend) * mixing + blend * evening)
+    probes = held_out.probes_of(seen)
+    scores = (products - xp.diag(errors))[probes] @ mixing.T + offset
+    variances = _variances(mixing, mixing @ noise, probes)
+    margins = held_out.margins_of(scores, variances, view.shares, view.spread or OF_REGRESSIONS)
+    return mixing @ inverse.solved, offset, margins
+
+
+def _labels(
+    sums: Sums, rule: Rule, view: Centred, inverse: Inverse, trace: Values, growth: Values
+) -> tuple[Values, Values, None]:
+    """Ridge regression on each label's indicator, less a threshold.
+
+    With p the mean score of new examples that have the label, the threshold is sqrt(p) / 2. So it
+    is lower for a label that is hard to tell. That form had the best F1 on validation texts.
+    """
+    xp, shares = library_of(trace), view.shares
+    weights = sums.counts[:, None] * inverse.solved
+    missed = 1 - shares - (weights * view.means).sum(1)
+    present = 1 - xp.minimum(missed * (1 + trace * sums.mean_weight), 0.8 * (1 - shares))
+    slope = _STEEPNESS / present
+    return slope[:, None] * weights, slope * (shares - xp.sqrt(present) / 2), None
+
+
+def _solution(
+    sums: Sums,
+    rule: Rule,
+    view: Centred,
+    weights: Values,
+    offset: Values,
+    margins: Margins | None,
+    ridge: Values,
+) -> Solution:
+    """Fits the temperature, if there are margins to fit it to."""
+    xp, dtype = library_of(weights), sums.means.dtype
+    if margins is None:
+        margins, sharpness = held_out.no_margins(sums.counts), 1
+    else:
+        sharpness = held_out.sharpness_of(margins, rule.link, sums.rows.sum())
+    return Solution(
+        seen=sums.counts > 0,
+        centre=view.centre,
+        units=view.units,
+        weights=xp.asarray(weights, dtype),
+        offset=xp.asarray(offset, dtype),
+        ridge=xp.asarray(ridge, dtype),
+        sharpness=xp.asarray(sharpness, dtype),
+        updates=xp.asarray(xp.minimum(sums.rows[sums.groups].sum() // 8, _MOST_UPDATES), dtype),
+        margins=margins,
+    )
+
+
+def _variances(weights: Values, spread: Values, probes: Values) -> Values:
+    """The variance of a probed slot's score less each slot's [P, K], if `spread` is weights V."""
+    own = (weights * spread).sum(1)
+    return own[probes, None] + own - 2 * (weights[probes] @ spread.T)
+
+
+def _woodbury(products: Values, weights: Values, seen: Values) -> tuple[Values, Values]:
     """The inverse of `products` + diag(1 / weights), on vectors whose weighted sum is zero.
 
     Also each class's separation: the squared whitened distance from its mean to the span of the
     others. Centred means are linearly dependent, so a constant is added to every product. That
     keeps the matrix well conditioned, and changes neither result.
     """
-    pairs, size = jnp.outer(seen, seen), jnp.trace(products) / jnp.maximum(seen.sum(), 1)
-    inverse = jnp.linalg.inv(products + size * pairs + jnp.diag(1 / weights + 1e-6 * size))
-    inverse = jnp.where(pairs, inverse, 0)
+    xp = library_of(products)
+    pairs, size = xp.outer(seen, seen), ratio(xp.trace(products), seen.sum(dtype=products.dtype))
+    diagonal = 1 / xp.where(seen, weights, 1) + 1e-6 * size
+    inverse = pairs * xp.linalg.inv(products + size * pairs + xp.diag(diagonal))
     totals = inverse.sum(1)
-    inverse -= jnp.outer(totals, totals) / jnp.maximum(totals.sum(), _TINY)
-    return inverse, jnp.where(seen.sum() > 1, 1 / jnp.maximum(jnp.diag(inverse), _TINY), 1)
-
-
-def _penalty(moments: Moments, ridge: Array) -> Array:
-    """lambda: `ridge` times the features' total variance, but above the scatter's rounding."""
-    mean = exact_product(moments.counts, moments.means) / jnp.maximum(moments.counts.sum(), 1)
-    return jnp.maximum(ridge * (moments.square - (mean**2).sum()), _rounding(moments))
-
-
-def _rounding(moments: Moments) -> Array:
-    """About the largest eigenvalue of the error in a float32 Gram matrix."""
-    trace = moments.square * moments.counts.sum()
-    live = jnp.maximum((moments.means != 0).any(0).sum(), 1)
-    return jnp.where(trace > _TINY, 4e-7 * trace / jnp.sqrt(live), 1)
-
-
-def _cholesky(lower: Array, penalty: Array) -> Array:
-    """The factor of a symmetric matrix plus `penalty` times I, from its lower triangle."""
-    shifted = jnp.where(jnp.eye(len(lower), dtype=bool), lower + penalty, lower)
-    return jax.lax.linalg.cholesky(shifted, symmetrize_input=False)
+    inverse -= ratio(xp.outer(totals, totals), totals.sum())
+    return inverse, (seen.sum() > 1) * ratio(1, xp.diag(inverse))

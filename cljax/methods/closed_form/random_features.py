@@ -1,27 +1,19 @@
 """Linear learners on a wide, fixed, random layer."""
 
-from functools import partial
-
-import jax.numpy as jnp
-
-from cljax.checks import Count, Natural, Positive, Weight, checked
+from cljax.checks import Count, FixedPositive, FixedWeight, Weight, checked
 from cljax.methods.closed_form.analytic import closed_form_learner
-from cljax.methods.closed_form.heads import LinearRule
-from cljax.types import Learner, Scalar
-
-FIRST_RIDGE = 0.1
-"""Where a search for the ridge of random features starts."""
+from cljax.methods.closed_form.heads import Rule
+from cljax.types import Learner
 
 
 @checked
 def ranpac(
     classes: int,
     *,
-    random_features: Count = 5000,
+    random_features: Count = 3000,
     ridge: Weight = 0.0,
     balance: bool = True,
-    bias: Weight = 0.5,
-    queue_size: Natural = 512,
+    bias: FixedWeight = 0.5,
 ) -> Learner:
     """RanPAC: ridge regression on random features (McDonnell et al., 2023).
 
@@ -31,25 +23,28 @@ def ranpac(
         h = relu(z W)
         scores(x) = h' (sum h h' + ridge v I)^-1 sum h y' + mean y
 
+    With `balance`, these scores are blended with the product of h and each class's mean, both
+    whitened, and the means at one length. That is our addition, and it matters with few examples.
+
     The paper has 10,000 features and no intercept, and at each stage's end tries every power of ten
-    on a fifth of that stage. Here a fifth of the whole stream is held out, so no boundary is
-    needed, and the search walks downhill in cross-entropy. The final weights use every example.
-    `ranpac_adapted` is the paper's full form.
+    on a fifth of that stage. Here generalised cross-validation chooses the ridge from the sums, so
+    no boundary is needed and nothing is held out. `ranpac_adapted` is the paper's full form.
+
+    If `Batch.y` is a matrix of indicators [N, C], each label gets a regression and a threshold of
+    its own, and is present where its output is above 0.
 
     Args:
         classes: The number of classes.
         random_features: The width of the random layer. Memory grows with its square, and a solve
             with its cube.
-        ridge: The ridge, in units of the features' total variance. 0 chooses it on held-out
-            training examples.
-        balance: Whether rare classes count as much as common ones. Without it, probabilities
-            follow the classes' frequencies in training.
+        ridge: The ridge, in units of the features' total variance. 0 chooses it by
+            cross-validation.
+        balance: Whether to make up for classes that have few examples. Without it, this is plain
+            ridge regression, and probabilities follow the classes' frequencies in training.
         bias: A constant appended to each input, so that its length is not lost. 0 appends none.
-        queue_size: The inputs that may wait to be added together, which makes small batches fast.
-            A solve or a stage's end erases them. With 0, the state never holds an input.
 
     Examples:
-        >>> import cljax, jax
+        >>> import cljax, jax, jax.numpy as jnp
         >>> learner, key = ranpac(2, random_features=50), jax.random.key(0)
         >>> x = jnp.array([[1.0, 1.0], [-1.0, -1.0], [1.0, -1.0], [-1.0, 1.0]])
         >>> batch = cljax.Batch(x=x, y=jnp.array([0, 0, 1, 1]), mask=jnp.ones(4, bool))
@@ -57,27 +52,18 @@ def ranpac(
         >>> learner.predict(key, state, x).probabilities().argmax(1).tolist()
         [0, 0, 1, 1]
     """
-    rule = partial(_rule, ridge, balance, regresses=True)
-    return closed_form_learner(
-        classes,
-        rule,
-        "relu",
-        start=FIRST_RIDGE,
-        width=random_features,
-        bias=bias,
-        queue_size=queue_size,
-    )
+    rule = Rule(kind="regression", ridge=ridge, balance=balance)
+    return closed_form_learner(classes, rule, "relu", width=random_features, bias=bias)
 
 
 @checked
 def acil(
     classes: int,
     *,
-    random_features: Count = 5000,
+    random_features: Count = 3000,
     ridge: Weight = 0.1,
     balance: bool = True,
-    bias: Weight = 0.5,
-    queue_size: Natural = 512,
+    bias: FixedWeight = 0.5,
 ) -> Learner:
     """ACIL: analytic class-incremental learning (Zhuang et al., 2022).
 
@@ -86,23 +72,21 @@ def acil(
         h = relu(z W)
         scores(x) = h' (sum h h' + ridge v I)^-1 sum h y' + mean y
 
-    The paper updates the inverse recursively. Adding up the Gram matrix and solving once gives the
-    same weights, with no error that builds up. Its first stage of training by gradient is left out.
+    The paper only ever updates the inverse. Here a full solve from the sums now and then keeps
+    errors from building up. Its first stage of training by gradient is left out.
 
     Args:
         classes: The number of classes.
         random_features: The width of the random layer. Memory grows with its square, and a solve
             with its cube.
-        ridge: The ridge, in units of the features' total variance. 0 chooses it on held-out
-            training examples.
-        balance: Whether rare classes count as much as common ones. Without it, probabilities
-            follow the classes' frequencies in training.
+        ridge: The ridge, in units of the features' total variance. 0 chooses it by
+            cross-validation.
+        balance: Whether to make up for classes that have few examples. Without it, this is plain
+            ridge regression, and probabilities follow the classes' frequencies in training.
         bias: A constant appended to each input, so that its length is not lost. 0 appends none.
-        queue_size: The inputs that may wait to be added together, which makes small batches fast.
-            A solve or a stage's end erases them. With 0, the state never holds an input.
 
     Examples:
-        >>> import cljax, jax
+        >>> import cljax, jax, jax.numpy as jnp
         >>> learner, key = acil(2, random_features=50), jax.random.key(0)
         >>> x = jnp.array([[1.0, 1.0], [-1.0, -1.0], [1.0, -1.0], [-1.0, 1.0]])
         >>> batch = cljax.Batch(x=x, y=jnp.array([0, 0, 1, 1]), mask=jnp.ones(4, bool))
@@ -110,31 +94,23 @@ def acil(
         >>> learner.predict(key, state, x).probabilities().argmax(1).tolist()
         [0, 0, 1, 1]
     """
-    return ranpac(
-        classes,
-        random_features=random_features,
-        ridge=ridge,
-        balance=balance,
-        bias=bias,
-        queue_size=queue_size,
-    )
+    return ranpac(classes, random_features=random_features, ridge=ridge, balance=balance, bias=bias)
 
 
 @checked
 def klda(
     classes: int,
     *,
-    random_features: Count = 5000,
+    random_features: Count = 3000,
     ridge: Weight = 0.0,
-    frequency: Positive = 1.0,
+    frequency: FixedPositive = 1.0,
     balance: bool = True,
-    bias: Weight = 0.5,
-    queue_size: Natural = 512,
+    bias: FixedWeight = 0.5,
 ) -> Learner:
     """Kernel linear discriminant analysis (Momeni, Mazumder and Liu, 2025).
 
     This is `slda` on random Fourier features of z, which is [x, bias] at unit length. With W
-    standard normal, and b uniform on (0, 2 pi)::
+    standard normal, and b spread evenly over (0, 2 pi)::
 
         h = cos(frequency z W + b)
 
@@ -145,17 +121,15 @@ def klda(
         classes: The number of classes.
         random_features: The width of the random layer. Memory grows with its square, and a solve
             with its cube.
-        ridge: The ridge, in units of the features' total variance. 0 chooses it on held-out
-            training examples.
+        ridge: The ridge, in units of the features' total variance. 0 chooses it by
+            cross-validation.
         frequency: One over the Gaussian kernel's width, for inputs at unit length.
         balance: Whether rare classes count as much as common ones. Without it, probabilities
             follow the classes' frequencies in training.
         bias: A constant appended to each input, so that its length is not lost. 0 appends none.
-        queue_size: The inputs that may wait to be added together, which makes small batches fast.
-            A solve or a stage's end erases them. With 0, the state never holds an input.
 
     Examples:
-        >>> import cljax, jax
+        >>> import cljax, jax, jax.numpy as jnp
         >>> learner, key = klda(2, random_features=50), jax.random.key(0)
         >>> x = jnp.array([[1.0, 1.0], [-1.0, -1.0], [1.0, -1.0], [-1.0, 1.0]])
         >>> batch = cljax.Batch(x=x, y=jnp.array([0, 0, 1, 1]), mask=jnp.ones(4, bool))
@@ -163,19 +137,7 @@ def klda(
         >>> learner.predict(key, state, x).probabilities().argmax(1).tolist()
         [0, 0, 1, 1]
     """
+    rule = Rule(kind="discriminant", ridge=ridge, balance=balance)
     return closed_form_learner(
-        classes,
-        partial(_rule, ridge, balance, regresses=False),
-        "cosine",
-        start=FIRST_RIDGE,
-        width=random_features,
-        bias=bias,
-        frequency=frequency,
-        queue_size=queue_size,
-    )
-
-
-def _rule(ridge: Scalar, balance: bool, *, regresses: bool) -> LinearRule:
-    return LinearRule(
-        regresses=regresses, ridge=jnp.array(ridge, jnp.float32), balance=jnp.array(balance)
+        classes, rule, "cosine", width=random_features, bias=bias, frequency=frequency
     )

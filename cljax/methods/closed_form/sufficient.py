@@ -1,308 +1,266 @@
-"""The sufficient statistics that every closed-form learner shares.
+"""The sums that every closed-form learner keeps, and how examples enter and leave them.
 
-A hash of an input's content holds out one example in five, and every sum is kept apart for the two
-folds. So the statistics are a sum of one term for each example, whatever the order and the batches,
-and a term can be subtracted again.
+Means and scatter are updated about the running means (Chan et al., 1979), so no digits are lost to
+a large offset. They are the same for any order and any batches, and a weight may be negative.
 """
 
-import functools
-import itertools
-from dataclasses import replace
+from dataclasses import field, replace
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from cljax.methods.closed_form.feature_map import FeatureMap
-from cljax.trees import exact_product
-from cljax.types import Array, padded_state, record
-from cljax.vectors import scrambled
+from cljax.methods.closed_form.two_ways import Values, eigen, library_of, mapped, ratio, when
+from cljax.types import record
 
-SKETCHES = 32
-"""The signed sums kept of each class's held-out features: one for each bit of a hash."""
-
-_ONE_HELD_OUT_IN = 5
-_CHUNK, _CLASS_CHUNK = 256, 32
+RECENT = 256
+"""How many rows the host adds to a large matrix at once, since each addition copies it."""
 
 
 @record
-class Sum:
-    """A compensated sum, which keeps float32's digits however many terms it has (Kahan, 1965).
+class Sums:
+    """Sums of features h [M] in K slots. A slot is a class.
 
     Attributes:
-        parts: The rounded sum, and its rounding error [2, ...]. XLA updates one array in place,
-            but would copy two that each depend on the other.
+        overlapping: Whether an example may have several labels. Slot 0 then holds every example,
+            and the scatter is about that slot's mean.
+        counts: The weight of the examples in each slot [K].
+        rows: How many examples they count as: a weight above 1 stands for so many copies [K].
+        means: Their mean, or zero [K, M].
+        scatter: The sum of (h - mean)(h - mean)' [G, M, M], where G is 1 if the classes share it,
+            or else K. It is None if it is all in `factor`, or is not kept.
+        factor: On the host, for random features: F [R, M], where F'F is a further part of the
+            scatter. Until it has M rows, it is the only part.
+        lost: Rows L that have been subtracted while `factor` was the only part, which is then
+            F'F - L'L. Taking them out costs a full solve, so it waits for one, or for a save.
+        squares: The diagonal of the whole scatter [M].
+        distances: How far examples lay from the means when they arrived, each left out of its own:
+            their number, the sum of squared distances to their own class, and the sums of the
+            distances to the nearest class and of their squares [K, 4].
     """
 
-    parts: Array
+    overlapping: bool = field(metadata={"static": True})
+    counts: Values
+    rows: Values
+    means: Values
+    scatter: Values
+    factor: Values
+    squares: Values
+    distances: Values
+    lost: Values = None
 
-    def plus(self, term: Array, *index: Array) -> "Sum":
-        """Adds `term` at `index`."""
-        old, error = self.parts[:, *index]
-        term += error
-        new = old + term
-        return Sum(parts=self.parts.at[:, *index].set(jnp.stack([new, term - (new - old)])))
+    @property
+    def groups(self) -> slice:
+        """The slots among which each example is counted once."""
+        return slice(1 if self.overlapping else None)
 
-    def over(self, *folds: int) -> Array:
-        """The total of some entries of the leading axis."""
-        return functools.reduce(jnp.add, (self.parts[p, fold] for p in (1, 0) for fold in folds))
+    @property
+    def freedom(self) -> Values:
+        """The scatter's degrees of freedom, which bound its rank."""
+        return library_of(self.rows).maximum(self.rows[self.groups] - 1, 0).sum()
+
+    @property
+    def mean_weight(self) -> Values:
+        return ratio(self.counts[self.groups].sum(), self.rows[self.groups].sum())
+
+    @property
+    def mean(self) -> Values:
+        counts = self.counts[self.groups]
+        return ratio(counts @ self.means[self.groups], counts.sum())
+
+    def variances(self) -> Values:
+        """Each feature's variance over all examples, or 0 where it is only rounding [M]."""
+        xp, counts, mean = library_of(self.means), self.counts[self.groups], self.mean
+        between = counts @ (self.means[self.groups] - mean) ** 2
+        variances = ratio(self.squares + between, counts.sum())
+        return xp.where(variances > (30 * np.finfo(mean.dtype).eps * mean) ** 2, variances, 0)
+
+    def units(self, marks: Values) -> Values:
+        """What gives each marked feature a deviation of 1, or 0 if it is constant [M]."""
+        xp = library_of(self.means)
+        if marks is None:
+            return xp.ones_like(self.squares)
+        return xp.where(marks, ratio(1, xp.sqrt(self.variances())), 1)
+
+    def squared_distances(self, h: Values, marks: Values) -> Values:
+        """From features [N, M] to each slot's mean [N, K]."""
+        mean, units = self.mean, self.units(marks)
+        h, means = (h - mean) * units, (self.means - mean) * units
+        squares = (h * h).sum(1)[:, None] - 2 * (h @ means.T) + (means * means).sum(1)
+        return library_of(h).maximum(squares, 0)
 
 
 @record
-class Rows:
-    """Examples on their way into the sums.
+class Examples:
+    """Examples on their way into the sums, or out of them.
 
     Attributes:
-        x: Inputs [N, D].
-        y: Labels [N].
-        sign: 1 to add a row, -1 to subtract it, and 0 for an empty place [N].
-        code: The hash of each input [N].
+        h: Features [N, M].
+        members: 1 where an example belongs to a slot [N, K].
+        weights: All negative to take the examples out [N].
+        rows: What each adds to its slots' `rows` [N].
     """
 
-    x: Array
-    y: Array
-    sign: Array
-    code: Array
+    h: Values
+    members: Values
+    weights: Values
+    rows: Values
 
 
-@record
-class Statistics:
-    """Sums of features h [M] over C classes. Fold 0 is fitted, and fold 1 is held out.
+def moved(sums: Sums, examples: Examples) -> tuple[Values, Values]:
+    """The new means [K, M], and deviations d [N, M] such that the scatter gains sum weight d d'.
 
-    Attributes:
-        counts: The examples in each fold and class [2, C].
-        sums: Their sum of h [2, C, M].
-        gram: Their sum of h h', as bands of rows that stop at the diagonal [2, G, rows, columns].
-            G is 1 if the classes share it, or else C. It is empty if the learner needs none.
-        sketches: Sums of h over the held-out examples, with hashed signs [C, SKETCHES, M]. The
-            covariance of such sums is that of h (Alon, Matias and Szegedy, 1996).
-        signs: The sums of those signs [C, SKETCHES].
-        queue: Inputs that wait to be added together, since one update of a large Gram matrix
-            costs nearly as much for one example as for a hundred.
-        squares: The sum of h^2 over both folds [1, M], if the learner standardises its inputs.
+    Both are linear in the old means and the features. For a single example, NumPy's `dot` is
+    several times faster than its `@`.
     """
+    xp, weighted = library_of(sums.means), examples.members.T * examples.weights
+    gained = weighted.sum(1)
+    pulls = weighted.dot(examples.h) - gained[:, None] * sums.means
+    counts = xp.maximum(sums.counts + gained, 0)
+    counts = xp.where(_is_rounding(counts, sums.counts), 0, counts)
+    own = examples.members[:, sums.groups]
+    reach = ratio(own, (counts + xp.sqrt(counts * sums.counts))[sums.groups])
+    deviations = examples.h - own @ sums.means[sums.groups] - reach @ pulls[sums.groups]
+    return sums.means + ratio(pulls, counts[:, None]), deviations
 
-    counts: Array
-    sums: Sum
-    gram: tuple[Sum, ...]
-    sketches: Array
-    signs: Array
-    queue: Rows | None
-    squares: Sum | None = None
+
+def added(sums: Sums, examples: Examples) -> tuple[Sums, Values]:
+    """The sums with more examples, and rows F [N, M] such that their scatter has gained F'F."""
+    sums, factor = _counted(sums, examples)
+    if sums.factor is None:
+        return _with_scatter(sums, factor, examples.members, 1), factor
+    sums = replace(sums, factor=np.concatenate([sums.factor, factor]))
+    room = factor.shape[1] if sums.scatter is None else RECENT
+    return (sums if len(sums.factor) < room else folded(sums)), factor
 
 
-@record
-class Moments:
-    """What a classifier is fitted to.
+def with_distances(sums: Sums, examples: Examples, marks: Values) -> Sums:
+    """Notes how far from the means lie examples that have just been added."""
+    xp, members = library_of(sums.means), examples.members
+    has_others = sums.rows > members
+    # A mean of n examples is off by 1 / n of their variance: towards them, and away from others.
+    squares = sums.squared_distances(examples.h, marks) * sums.rows
+    squares = ratio(squares, sums.rows + 1 - 2 * members)
+    nearest = squares.min(1, where=has_others, initial=np.inf)
+    nearest = xp.where(has_others.any(1), nearest, 0)
+    judged = members * has_others * examples.rows[:, None]
+    terms = judged.sum(0), (judged * squares).sum(0), xp.sqrt(nearest) @ judged, nearest @ judged
+    return replace(sums, distances=sums.distances + xp.stack(terms, axis=1))
 
-    Attributes:
-        counts: The examples in each class, as floats [C].
-        means: Their mean, or zero for a class with none [C, M].
-        scatter: The sum of (h - mean)(h - mean)' within classes, on and below the diagonal
-            [G, M, M].
-        square: The mean |h|^2.
+
+def removed(old: Sums, examples: Examples) -> tuple[Sums, Values]:
+    """The sums less some examples, and rows F [N, M] such that their scatter has lost F'F.
+
+    What rounding leaves of the examples is cleared wherever nothing else would hide it.
     """
-
-    counts: Array
-    means: Array
-    scatter: Array | None
-    square: Array
-
-
-def no_statistics(classes: int, *, columns: int, width: int, grams: int, queue: int) -> Statistics:
-    """The statistics of no example, with `grams` Gram matrices and `queue` places to wait in."""
-
-    def zeros(*shape: int) -> Sum:
-        return Sum(parts=jnp.zeros((2, *shape), jnp.float32))
-
-    waiting = Rows(
-        x=jnp.zeros((queue, columns), jnp.float32),
-        y=jnp.zeros(queue, jnp.int32),
-        sign=jnp.zeros(queue, jnp.int32),
-        code=jnp.zeros(queue, jnp.uint32),
-    )
-    return Statistics(
-        counts=jnp.zeros((2, classes), jnp.int32),
-        sums=zeros(2, classes, width),
-        gram=tuple(zeros(2, grams, stop - start, stop) for start, stop in _bands(width) if grams),
-        sketches=jnp.zeros((classes, SKETCHES, width), jnp.float32),
-        signs=jnp.zeros((classes, SKETCHES), jnp.int32),
-        queue=waiting if queue else None,
-    )
-
-
-def size_in_bytes(classes: int, *, width: int, grams: int) -> int:
-    """The memory that the Gram matrices and the sketches take."""
-    triangle = sum((stop - start) * stop for start, stop in _bands(width))
-    return 4 * (4 * grams * triangle + (SKETCHES + 4) * classes * width)
-
-
-def added(statistics: Statistics, lift: FeatureMap, x: Array, y: Array, sign: Array) -> Statistics:
-    """The statistics with each row of `x` counted `sign` more times: 1, 0 or -1."""
-    x = jnp.where(sign[:, None] != 0, x, 0)
-    rows = Rows(x=x, y=y.astype(jnp.int32), sign=sign.astype(jnp.int32), code=_codes(x))
-    if statistics.queue is None:
-        return _drained(statistics, lift, rows, leave=0)[0]
-    capacity = len(statistics.queue.sign)
-    size = min(len(x), max(capacity // 2, 1))
-
-    def in_pieces(leaf: Array) -> Array:
-        padded = jnp.pad(leaf, [(0, -len(leaf) % size)] + [(0, 0)] * (leaf.ndim - 1))
-        return padded.reshape(-1, size, *leaf.shape[1:])
-
-    def enqueue(statistics: Statistics, piece: Rows) -> tuple[Statistics, None]:
-        assert statistics.queue is not None
-        real = piece.sign != 0
-        statistics, queue = _drained(
-            statistics, lift, statistics.queue, leave=capacity - real.sum()
-        )
-        (free,) = jnp.nonzero(queue.sign == 0, size=size)
-        places = jnp.where(real, free[jnp.cumsum(real) - 1], capacity)
-        queue = jax.tree.map(lambda old, new: old.at[places].set(new, mode="drop"), queue, piece)
-        return replace(statistics, queue=queue), None
-
-    return jax.lax.scan(enqueue, statistics, jax.tree.map(in_pieces, rows))[0]
-
-
-def flushed(statistics: Statistics, lift: FeatureMap) -> Statistics:
-    """The statistics with their queue added and erased."""
-    if statistics.queue is None:
-        return statistics
-    statistics, queue = _drained(statistics, lift, statistics.queue, leave=0)
-    return replace(statistics, queue=queue)
-
-
-def moments_of(statistics: Statistics, *, folds: int) -> Moments:
-    """The moments of flushed statistics: of the fitted fold alone if `folds` is 1, or of both."""
-    counts = jnp.maximum(statistics.counts[:folds].sum(0), 0).astype(jnp.float32)
-    sums = jnp.where(counts[:, None] > 0, statistics.sums.over(*range(folds)), 0)
-    means, total = sums / jnp.maximum(counts, 1)[:, None], jnp.maximum(counts.sum(), 1)
-    if not statistics.gram:
-        return Moments(counts=counts, means=means, scatter=None, square=jnp.float32(0))
-    bands, trace, width = [], jnp.float32(0), means.shape[1]
-    for (start, stop), band in zip(_bands(width), statistics.gram, strict=True):
-        gram = band.over(*range(folds))
-        trace += jnp.trace(gram[:, :, start:], axis1=1, axis2=2).sum()
-        if len(gram) == 1:
-            between = exact_product(sums[:, start:stop].T, means[:, :stop])[None]
-        else:
-            between = sums[:, start:stop, None] * means[:, None, :stop]
-        bands.append(jnp.pad(gram - between, ((0, 0), (0, 0), (0, width - stop))))
-    scatter = jnp.concatenate(bands, axis=1)
-    return Moments(counts=counts, means=means, scatter=scatter, square=trace / total)
-
-
-def grown(old: Statistics, fresh: Statistics, places: np.ndarray) -> Statistics:
-    """`old` in the shapes of `fresh`, where its features take the given `places`."""
-    width = fresh.sketches.shape[2]
-
-    def spread(values: Array) -> Array:
-        return jnp.zeros((*values.shape[:-1], width), values.dtype).at[..., places].set(values)
-
-    if width > len(places):
-        gram = old.gram and _in_bands(spread(spread(_square(old.gram)).mT).mT)
-        sums, sketches, squares = jax.tree.map(spread, (old.sums, old.sketches, old.squares))
-        old = replace(old, gram=gram, sums=sums, sketches=sketches, squares=squares)
-    return padded_state(old, fresh)
-
-
-def standardised(statistics: Statistics, marks: Array) -> tuple[Statistics, Array, Array]:
-    """The statistics of (h - centre) * weight, then that centre and weight [M].
-
-    Marked features get a mean of 0 and a variance of 1, or a weight of 0 if they are constant.
-    """
-    assert statistics.squares is not None
-    marks = jnp.pad(marks, (0, statistics.sketches.shape[2] - len(marks)))
-    total = jnp.maximum(statistics.counts.sum(), 1)
-    mean, square = statistics.sums.over(0, 1).sum(0) / total, statistics.squares.over(0) / total
-    variance = square - mean**2
-    centre = jnp.where(marks, mean, 0)
-    weight = jnp.where(marks, jnp.where(variance > 1e-6 * square, variance**-0.5, 0), 1)
-
-    def moved(sums: Array, counts: Array) -> Array:
-        return sums - counts[..., None] * centre[None, None]
-
-    def as_sum(values: Array) -> Array:
-        return jnp.stack([values, jnp.zeros_like(values)])
-
-    before = statistics.sums.parts.sum(0)
-    after, gram = moved(before, statistics.counts), statistics.gram
-    if gram:
-        full = _square(gram).sum(0)[:, 0] - before.sum(1)[:, :, None] * centre[None, None]
-        full -= centre[None, :, None] * after.sum(1)[:, None]
-        gram = _in_bands(as_sum((full * jnp.outer(weight, weight)[None])[:, None]))
-    sums = Sum(parts=as_sum(after * weight[None, None]))
-    sketches = moved(statistics.sketches, statistics.signs) * weight[None, None]
-    return replace(statistics, sums=sums, gram=gram, sketches=sketches), centre, weight
-
-
-def _square(bands: tuple[Sum, ...]) -> Array:
-    """The bands of a Gram matrix as one array, which is right on and below its diagonal."""
-    width = bands[-1].parts.shape[-1]
-    padding = ([(0, 0)] * 4 + [(0, width - band.parts.shape[-1])] for band in bands)
-    return jnp.concatenate([*map(jnp.pad, (band.parts for band in bands), padding)], axis=-2)
-
-
-def _in_bands(square: Array) -> tuple[Sum, ...]:
-    bands = _bands(square.shape[-1])
-    return tuple(Sum(parts=square[..., start:stop, :stop]) for start, stop in bands)
-
-
-def _codes(rows: Array) -> Array:
-    """A hash of each row, which columns of zeros do not change."""
-    bits = jax.lax.bitcast_convert_type(rows, jnp.uint32)
-    salts = scrambled(jnp.arange(1, rows.shape[1] + 1, dtype=jnp.uint32))
-    return scrambled(scrambled(bits ^ salts[None]).sum(1, dtype=jnp.uint32, where=rows != 0))
-
-
-def _drained(
-    statistics: Statistics, lift: FeatureMap, rows: Rows, *, leave: Array | int
-) -> tuple[Statistics, Rows]:
-    """Moves rows into the sums, fullest Gram matrix first, until at most `leave` remain."""
-    groups = statistics.gram[0].parts.shape[2] if statistics.gram else 1
-    capacity = len(rows.sign)
-    size = min(capacity, _CHUNK if groups == 1 else _CLASS_CHUNK)
-    is_held_out = rows.code % _ONE_HELD_OUT_IN == 0
-    cells = is_held_out * groups + (rows.y if groups > 1 else 0)
-
-    def move(carry: tuple[Statistics, Rows]) -> tuple[Statistics, Rows]:
-        statistics, rows = carry
-        cell = jnp.zeros(2 * groups, jnp.int32).at[cells].add(abs(rows.sign)).argmax()
-        (places,) = jnp.nonzero((rows.sign != 0) & (cells == cell), size=size, fill_value=capacity)
-        chunk = jax.tree.map(lambda leaf: leaf.at[places].get(mode="fill", fill_value=0), rows)
-        rest = jax.tree.map(lambda leaf: leaf.at[places].set(0, mode="drop"), rows)
-        return _with_chunk(statistics, lift(chunk.x), chunk, cell // groups, cell % groups), rest
-
-    return jax.lax.while_loop(lambda c: abs(c[1].sign).sum() > leave, move, (statistics, rows))
-
-
-def _with_chunk(old: Statistics, h: Array, rows: Rows, fold: Array, group: Array) -> Statistics:
-    """Adds rows that share a fold and a Gram matrix. Their empty places come last."""
-    signed = rows.sign.astype(jnp.float32)[:, None] * h
-    members = jax.nn.one_hot(rows.y, old.counts.shape[1], dtype=jnp.float32, axis=0)
-    gram = tuple(
-        band.plus(exact_product(signed[:, start:stop].T, h[:, :stop]), fold, group)
-        for (start, stop), band in zip(_bands(h.shape[1]), old.gram, strict=False)
-    )
-    bits = scrambled(~rows.code)[:, None] >> jnp.arange(SKETCHES, dtype=jnp.uint32)[None] & 1
-    signs = fold * (2 * bits.astype(jnp.int32) - 1)
-
-    def sketch(row: Array, sketches: Array) -> Array:
-        term = jnp.outer(signs[row].astype(jnp.float32), signed[row])
-        return sketches.at[rows.y[row]].set(sketches[rows.y[row]] + term)
-
+    xp = library_of(old.means)
+    sums, factor = _counted(old, examples)
+    if sums.scatter is None and sums.factor is not None:
+        sums = replace(sums, lost=factor if sums.lost is None else np.vstack([sums.lost, factor]))
+    elif sums.scatter is not None:
+        sums = _with_scatter(folded(sums), factor, examples.members, -1)
+        sums = replace(sums, scatter=_truncated(sums, changed=sums.counts != old.counts))
+    is_left = ~_is_rounding(sums.counts, old.counts) & (sums.rows > 0)
+    is_mean_left = is_left[:, None] & ~_is_rounding(abs(sums.means), abs(old.means))
+    varies = ~_is_rounding(sums.squares, old.squares) & (sums.freedom > 0)
+    if (scatter := sums.scatter) is not None:
+        is_cleared = (~varies & (old.squares > 0)).any()
+        cleared = when(is_cleared, lambda: scatter * xp.outer(varies, varies), lambda: scatter)
+        sums = replace(sums, scatter=cleared)
     return replace(
-        old,
-        counts=old.counts.at[fold, rows.y].add(rows.sign),
-        sums=old.sums.plus(exact_product(members, signed), fold),
-        gram=gram,
-        sketches=jax.lax.fori_loop(0, fold * abs(rows.sign).sum(), sketch, old.sketches),
-        squares=old.squares and old.squares.plus((signed * h).sum(0)[None]),
-        signs=old.signs.at[rows.y].add((rows.sign[:, None] * signs).astype(jnp.int32)),
-    )
+        sums,
+        counts=xp.where(is_left, sums.counts, 0),
+        rows=xp.where(is_left, sums.rows, 0),
+        means=xp.where(is_mean_left, sums.means, 0),
+        squares=xp.where(varies, sums.squares, 0),
+        distances=sums.distances * ratio(is_left * sums.rows, old.rows)[:, None],
+    ), factor
 
 
-def _bands(width: int) -> list[tuple[int, int]]:
-    """Where the bands of a Gram matrix start and stop. Eight hold 9/16 of the whole square."""
-    count = min(max(width // 512, 1), 8)
-    return list(itertools.pairwise(width * band // count for band in range(count + 1)))
+def folded(sums: Sums) -> Sums:
+    """The sums with all their scatter in a square matrix."""
+    if sums.factor is None or (sums.scatter is not None and not len(sums.factor)):
+        return sums
+    sums = settled(sums)
+    scatter = (sums.factor.T @ sums.factor)[None]
+    if sums.scatter is not None:
+        scatter += sums.scatter
+    return replace(sums, scatter=scatter, factor=sums.factor[:0].copy())
+
+
+def settled(sums: Sums) -> Sums:
+    """The sums with a factor that holds no trace of the rows that were `lost`."""
+    if sums.lost is None:
+        return sums
+    values, vectors = spectrum_of(sums.factor)
+    within = (sums.lost @ vectors.T).astype(np.float64)
+    left, mixing = np.linalg.eigh(np.diag(values) - within.T @ within)
+    kept = np.arange(len(left)) >= len(left) - sums.freedom
+    kept &= left > 1e-5 * (sums.lost**2).sum(1).max()
+    factor = factor_of(left[kept], mixing[:, kept].T @ vectors)
+    return replace(sums, factor=factor.astype(sums.lost.dtype), lost=None)
+
+
+def spectrum_of(factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues [R] of F'F that are not zero, and their eigenvectors as rows [R, M]."""
+    wide = factor.astype(np.float64)
+    gram = wide @ wide.T
+    lengths = np.sqrt(np.diag(gram))
+    if (np.triu(abs(gram), 1) <= 1e-5 * np.outer(lengths, lengths)).all():  # As `factor_of` gives.
+        order = np.argsort(lengths)
+        values, rows = lengths[order] ** 2, wide[order]
+    else:
+        values, mixing = np.linalg.eigh(gram)
+        rows = mixing.T @ wide
+    kept = values > 1e-10 * values.max(initial=0)
+    vectors = rows[kept] / np.sqrt(values[kept, None])
+    return values[kept].astype(factor.dtype), vectors.astype(factor.dtype)
+
+
+def factor_of(values: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """The factor that the scatter alone decides, and so tells nothing more of the examples."""
+    leading = vectors[np.arange(len(vectors)), abs(vectors).argmax(1)]
+    return np.copysign(np.sqrt(values), leading)[:, None] * vectors
+
+
+def _counted(sums: Sums, examples: Examples) -> tuple[Sums, Values]:
+    """Updates all but the scatter and the distances."""
+    means, deviations = moved(sums, examples)
+    return replace(
+        sums,
+        counts=sums.counts + examples.weights @ examples.members,
+        rows=sums.rows + examples.rows @ examples.members,
+        means=means,
+        squares=sums.squares + examples.weights @ deviations**2,
+    ), library_of(means).sqrt(abs(examples.weights))[:, None] * deviations
+
+
+def _with_scatter(sums: Sums, factor: Values, members: Values, sign: int) -> Sums:
+    if sums.scatter is None:
+        return sums
+    if len(sums.scatter) == 1:
+        return replace(sums, scatter=sums.scatter + (sign * factor.T).dot(factor))
+
+    def of_class(scatter: Values, own: Values) -> Values:
+        return when(own.any(), lambda: scatter + sign * own * factor.T @ factor, lambda: scatter)
+
+    return replace(sums, scatter=mapped(of_class, sums.scatter, members.T))
+
+
+def _truncated(sums: Sums, changed: Values) -> Values:
+    """Cuts each scatter matrix to the rank that its examples allow. The rest is of lost ones."""
+    xp, width = library_of(sums.means), sums.means.shape[1]
+
+    def truncated(scatter: Values, rank: Values, has_changed: Values) -> Values:
+        def cut() -> Values:
+            values, vectors = eigen(scatter)
+            return vectors.T * xp.where(xp.arange(width) >= width - rank, values, 0) @ vectors
+
+        return when(has_changed & (rank < width), cut, lambda: scatter)
+
+    if len(sums.scatter) == 1:
+        return truncated(sums.scatter[0], sums.freedom, changed.any())[None]
+    return mapped(truncated, sums.scatter, sums.rows - 1, changed)
+
+
+def _is_rounding(new: Values, old: Values) -> Values:
+    """Where a subtraction has left no digit that can be trusted."""
+    return new <= np.finfo(new.dtype).eps ** 0.7 * old

@@ -1,0 +1,1 @@
+"""Writes a pure JAX function as an ONNX graph, which runs with no JAX."""
