@@ -218,9 +218,9 @@ def _clipped(schema: Schema, x: np.ndarray) -> np.ndarray:
 def _with_ranges(bounds: np.ndarray, schema: Schema) -> np.ndarray:
     """A ledger's bounds, and the schema's new ones. A range of one exact value is not listed."""
     units = schema.units
-    if len(schema.shape) > 1 or not len(units):
-        return bounds
     parts, is_coarse = [bounds], (units.low < units.high) & (units.high < UNBOUNDED)
+    if len(schema.shape) > 1 or not is_coarse.any():
+        return bounds
     for side, current in ((-1, units.low), (1, units.high)):
         own = bounds[bounds[:, 1] == side]
         widest = np.full(len(units), -np.inf)

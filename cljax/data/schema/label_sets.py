@@ -56,6 +56,8 @@ def indicators(frames: Sequence[Frame], options: Options) -> tuple[np.ndarray, t
             rows += [row or [] for row in frame.cells(frame.label).to_pylist()]
         else:
             texts, mark = cells.as_text(frame, frame.label).to_pylist(), options.label_separator
+            broken = ["\n" in text for text in texts]
+            frame.refuse(frame.label, broken, "a label of several lines: check its quotes")
             rows += [text.split(mark) if mark else [text] for text in texts]
     rows = [[arrays.label_name(each) for each in row if each is not None] for row in rows]
     names = arrays.in_order(name for row in rows for name in row if name)

@@ -23,8 +23,9 @@ from cljax.types import record
 _USUAL_DIMENSIONS = 50
 """How many directions the examples are taken to vary in, when no scatter is kept."""
 
-_BLEND = 2 / 3
-"""The class means' part in a balanced regression. It was chosen on validation data."""
+_BLEND, _FEW_EXAMPLES = 2 / 3, 200
+"""The class means' part in a balanced regression, and the examples in a class past which it fades.
+Both were chosen on validation data."""
 
 _MOST_UPDATES = 1024
 """Beyond this many examples a full solve is no slower, and it clears the updates' rounding."""
@@ -245,7 +246,8 @@ def _regression(
     errors = ratio(xp.maximum(trace - (noise * mixing).sum(), 0), sums.rows)
     squares = seen * xp.diag(products) + ratio(1, total * view.shares)
     evening = xp.diag(ratio(1, xp.sqrt(abs(squares * (view.shares @ squares)))))
-    blend = rule.balance * np.float32(_BLEND)
+    fading = ratio(_FEW_EXAMPLES * seen.sum(dtype=total.dtype), sums.rows.sum())
+    blend = rule.balance * np.float32(_BLEND) * xp.minimum(fading, 1)
     mixing = scale[:, None] * ((1 - blend) * mixing + blend * evening)
     probes = held_out.probes_of(seen)
     scores = (products - xp.diag(errors))[probes] @ mixing.T + offset
