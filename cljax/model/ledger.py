@@ -99,20 +99,19 @@ class Ledger:
             numbers: What errors call the rows [N].
         """
         keys, labels = keys_of(schema, rows), with_classes(self.y, schema)
-        waiting: dict[int, list[int]] = {}
+        waiting: dict[Any, dict[bytes, list[int]]] = {}
         for entry in np.flatnonzero(np.isin(self.keys, keys)).tolist():
-            waiting.setdefault(self.keys[entry], []).append(entry)
+            label = np.maximum(labels[entry], RETIRED).astype(np.int32).tobytes()
+            waiting.setdefault(self.keys[entry], {}).setdefault(label, []).append(entry)
         entries = np.full(len(rows), -1)
         for row, (key, y) in enumerate(zip(keys, rows.y, strict=True)):
-            copies = waiting.get(key, [])
-            alike = [e for e in copies if np.array_equal(np.maximum(labels[e], RETIRED), y)]
-            if alike:
-                entries[row] = alike[-1]
-                copies.remove(alike[-1])
+            by_label = waiting.get(key, {})
+            if copies := by_label.get(y.astype(np.int32).tobytes()):
+                entries[row] = copies.pop()
             elif self.complete or np.any(y == RETIRED):
                 fault = "was never learnt, or has been subtracted already"
-                if copies:
-                    fault = f"was learnt as {_described(schema, labels[copies[-1]])}"
+                if others := next(filter(None, by_label.values()), None):
+                    fault = f"was learnt as {_described(schema, labels[others[-1]])}"
                 raise InputError(
                     f"row {numbers[row]} {fault}: subtract only examples that the model has "
                     "learnt, with the labels that they had"

@@ -222,7 +222,8 @@ class Trained(Snapshot):
         """The same model, with another label for one class."""
         if self.spec.family != "stream" or self.schema.regression:
             raise InputError("this model has no classes of its own")
-        return replace(self, schema=pruning.renamed(self.schema, self.schema.number_of(old), new))
+        schema = pruning.renamed(self.schema, self.schema.number_of(old), new)
+        return replace(self, schema=schema, tested=None, result=None)
 
     def merge_classes(self, labels: Sequence[Any], *, into: Any) -> "Trained":
         """A closed-form model as if the examples of some classes had all had the label `into`."""
