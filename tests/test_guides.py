@@ -99,8 +99,9 @@ def test_texts(follow, data_dir, tmp_path):
     assert "'delivery'" in said[3] and "[False  True]" in said[3]
     deployed = np.array(json.loads(said[-1]))
     truth = inbox.category.replace("card_arrival", "delivery").to_numpy(str)
-    assert np.mean(deployed == truth, where=(kept := truth != "age_limit")) > 0.8
-    assert deployed[~kept].tolist().count(None) >= 4
+    answered, kept = deployed.astype(bool), truth != "age_limit"
+    assert np.mean(deployed == truth, where=answered & kept) > 0.9
+    assert answered[kept].sum() >= 12 and answered[~kept].sum() <= 1
     assert (
         np.mean([row["prediction"] for row in read(tmp_path / "routed.csv")] == inbox.category)
         > 0.9
