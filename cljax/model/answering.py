@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import jax.scipy.special
 import numpy as np
-import scipy.special
+import scipy
 
 from cljax.types import Array, Batch, Info, Key, Learner, Prediction, Stage, State, record
 

@@ -4,7 +4,7 @@ import math
 
 import jax
 import numpy as np
-import scipy.special
+import scipy
 
 from cljax.checks import InputError, Probability, rule_of
 from cljax.methods.closed_form.analytic import compact

@@ -7,7 +7,7 @@ On the host, later examples then update the inverse by Woodbury's identity, at t
 from dataclasses import field, replace
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from cljax.methods.closed_form import sufficient
 from cljax.methods.closed_form.held_out import Spread

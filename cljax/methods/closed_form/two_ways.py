@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import jax.scipy.linalg
 import numpy as np
-import scipy.linalg
+import scipy  # It loads its parts when they are first used.
 
 from cljax.types import Tree
 
