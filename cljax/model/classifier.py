@@ -1,29 +1,30 @@
 """`Classifier`: scikit-learn's face of a `Trained`, and the only part of a model that changes."""
 
-import contextlib
 import os
-import re
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import _safe_indexing
-from sklearn.utils.validation import check_array, check_random_state, column_or_1d
 
-from cljax.checks import InputError, Kind, Seed, Setting, require, rule_of, warn
-from cljax.data.limits import require_room
-from cljax.data.readers import label_forms, objects
-from cljax.data.schema import classes
+from cljax.checks import InputError, Seed, rule_of, warn
 from cljax.methods.registry import method_named
 from cljax.model import encoding, loading
 from cljax.model.answering import Answer, chosen
+from cljax.model.arguments import (
+    count_of,
+    examples_from,
+    in_own_words,
+    inputs_from,
+    labels_from,
+    modality_of,
+    settings_from,
+    unlike_the_defaults,
+)
 from cljax.model.corrections import NothingLeft
-from cljax.model.examples import checked_weights
-from cljax.model.settings import settings_of
 from cljax.model.spec import Spec, check_trusted
 from cljax.model.trained import Trained
 
@@ -106,8 +107,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         Args:
             sample_weight: How many examples each counts as. A gradient method needs whole numbers.
         """
-        with self._lock, _in_own_words():
-            X, y, weights = _examples(X, y, sample_weight)
+        with self._lock, in_own_words():
+            X, y, weights = examples_from(X, y, sample_weight)
             self._keep(self._first(X, y, sample_weight=weights, whole=True))
         return self
 
@@ -120,9 +121,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
             classes: Labels to have a column for already. It is never needed.
             sample_weight: As `fit` takes it. A large one makes a correction stick.
         """
-        with self._lock, _in_own_words():
+        with self._lock, in_own_words():
             model = self._under_parameters() if self.__sklearn_is_fitted__() else None
-            X, y, weights = _examples(X, y, sample_weight, model)
+            X, y, weights = examples_from(X, y, sample_weight, model)
             learn: Callable[..., Trained] = model.learn if model else self._first
             self._keep(learn(X, y, classes=classes, sample_weight=weights))
         return self
@@ -133,7 +134,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
         A class, a category or a column that only they had goes too. An example that was never
         learnt is refused. Once the last example has gone, the classifier is no longer fitted.
         """
-        return self._change(lambda model: model.subtract(_inputs(X, model), _labels(y, model)))
+        return self._change(
+            lambda model: model.subtract(inputs_from(X, model), labels_from(y, model))
+        )
 
     def rename_class(self, old: Any, new: Any) -> Self:
         """Gives a class another label, with any method."""
@@ -167,7 +170,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         hold the true one. It needs a closed-form method, and withholds no example.
         """
         model = self.model_
-        with _in_own_words():
+        with in_own_words():
             cut, in_order = model.probability_cut(coverage), model.schema.sorted_labels[0]
         return [
             in_order[np.argsort(-row, kind="stable")[: max(np.sum(row >= cut), 1)]].tolist()
@@ -203,7 +206,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file, with no pickle. Of an encoder, it holds the name and the hash."""
-        with self._lock, _in_own_words():
+        with self._lock, in_own_words():
             model, parameters = self._under_parameters(), dict(self._settings)
         if "random_state" in parameters:
             parameters["random_state"] = model.seed
@@ -220,12 +223,12 @@ class Classifier(ClassifierMixin, BaseEstimator):
             encoder: The function that it was fitted with, or the folder that its encoder is in now.
             allow_import: Import your own code that it names. Allow it only for a file you trust.
         """
-        with _in_own_words():
+        with in_own_words():
             model, header = loading.load(path, allow_import=allow_import, encoder=encoder)
             if model.spec.family != "stream" or model.schema.regression:
                 raise InputError(f"{path} is not a classifier of single inputs: use cljax.load_run")
             parameters = header.get("parameters")
-            parameters = _unlike_the_defaults(model) if parameters is None else parameters
+            parameters = unlike_the_defaults(model) if parameters is None else parameters
             check_trusted(path, model.spec.method, parameters, allow_import)
             record = model.schema.encoder
             found = model.encoder or (record and encoding.encoder_of(record))
@@ -248,7 +251,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         super().__setstate__(state | {"_lock": threading.Lock()})
 
     def _change(self, function: Callable[[Trained], Trained]) -> Self:
-        with self._lock, _in_own_words():
+        with self._lock, in_own_words():
             try:
                 self._keep(function(self._under_parameters()))
             except NothingLeft:
@@ -256,18 +259,18 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return self
 
     def _first(self, X: Any, y: Any, *, whole: bool = False, **options: Any) -> Trained:
-        given, encoder = _settings(self.method, self._settings), self.encoder
+        given, encoder = settings_from(self.method, self._settings), self.encoder
         if isinstance(encoder, str | os.PathLike):
             given["encoder"], encoder = os.fspath(encoder), None
         elif callable(encoder):
-            encoder = encoding.wrapped(encoder, _modality_of(X), given.get("image_size", 0))
+            encoder = encoding.wrapped(encoder, modality_of(X), given.get("image_size", 0))
             given["encoder"] = encoder.name
             if "sha256" not in encoder.record and method_named(self.method).needs.optimizer:
                 given.setdefault("lora_rank", 0)
         elif encoder is not None:
             raise InputError(f"encoder is {encoder!r:.60}: give a name, a folder or a function")
         entry = method_named(self.method)
-        if _count(y) == 1 and not whole and entry.needs.optimizer and entry.feed == "stage":
+        if count_of(y) == 1 and not whole and entry.needs.optimizer and entry.feed == "stage":
             given["order"] = "given"  # Rows that come one at a time are a stream in time.
             if "learning_rate" in given:
                 given.setdefault("optimizer", Spec.of(self.method, {}).general("optimizer"))
@@ -277,7 +280,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def _seed(self) -> int:
         given = self._settings.get("random_state") or 0
         if isinstance(given, np.random.RandomState):
-            return int(check_random_state(given).randint(2**31))
+            return int(given.randint(2**31))
         rule_of(Seed).check("random_state", given)  # type: ignore[union-attr]
         return int(given)
 
@@ -289,8 +292,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
             return model
         if fixed := sorted(changed & {"method", "encoder"}):
             raise InputError(f"{fixed[0]} has changed since the first examples: use fit")
-        given = _settings(self.method, {name: now[name] for name in changed})
-        fresh = Spec.of(self.method, _settings(self.method, self._settings)).settings
+        given = settings_from(self.method, {name: now[name] for name in changed})
+        fresh = Spec.of(self.method, settings_from(self.method, self._settings)).settings
         given |= {name: fresh[name] for name in changed & fresh.keys() if now[name] is None}
         spec = model.spec.with_settings({n: v for n, v in given.items() if v is not None})
         fitted = {*spec.fitted, *(name for name in given if given[name] is None)}
@@ -309,154 +312,11 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self._parameters, self._model = self.get_params(), model
 
 
-def _offered(method: str) -> dict[str, Setting]:
-    """A method's settings, less those that only a whole run has."""
-    table = settings_of(method, own_data=True)
-    found = {name: each for name, each in table.items() if not each.is_(Kind.RUN | Kind.CUTS)}
-    return {name: each for name, each in found.items() if name != "encoder"}
-
-
-def _settings(method: Any, parameters: dict[str, Any]) -> dict[str, Any]:
-    """A classifier's parameters as a spec's settings. None stands for the default."""
-    if not isinstance(method, str):
-        raise InputError(f"method must be a name, such as 'ranpac', not {method!r:.60}")
-    if method_named(method).family != "stream":
-        raise InputError(f"{method} learns from episodes: choose a stream method, such as ranpac")
-    found, offered = {}, _offered(method)
-    for name, value in parameters.items():
-        require(f"setting of a Classifier with {method}", name, [*offered, "random_state"])
-        if name == "random_state" or value is None:
-            continue
-        if name.endswith(("_column", "_columns")) and name not in method_named(method).settings:
-            value = ",".join(map(str, np.ravel(value)))
-        if np.ndim(value):
-            raise InputError(f"{name} takes one value, not {value!r:.60}")
-        found[name] = np.asarray(value).item()
-        offered[name].rule.check(name, found[name])
-    return found
-
-
-def _unlike_the_defaults(model: Trained) -> dict[str, Any]:
-    """The parameters that would give a classifier the settings of a run's model."""
-    spec = model.spec
-    given = {"encoder": spec.general("encoder")}
-    defaults, values = Spec.of(spec.method, given).settings, spec.inherited()
-    names = [name for name in _offered(spec.method) if name not in spec.fitted]
-    found = {name: values[name] for name in names if values[name] != defaults[name]}
-    return found | ({"random_state": model.seed} if model.seed else {})
-
-
 def _answer(model: Trained, X: Any) -> Answer:
-    with _in_own_words():
-        return model.predict(_inputs(X, model))
+    with in_own_words():
+        return model.predict(inputs_from(X, model))
 
 
 def _probabilities(model: Trained, X: Any) -> np.ndarray:
-    with _in_own_words():
-        return model.probabilities(_inputs(X, model))[:, model.schema.sorted_labels[1]]
-
-
-def _examples(X: Any, y: Any, weights: Any, model: Trained | None = None) -> tuple[Any, Any, Any]:
-    """Inputs, labels and weights, less the rows of no weight, which must bring no class either."""
-    y, X = _labels(y, model), _inputs(X, model)
-    if weights is None:
-        return X, y, None
-    weights = checked_weights(weights, _count(y))
-    if weights.all() or isinstance(X, Mapping) or len(X) != len(weights):
-        return X, y, weights
-    rows = np.flatnonzero(weights)
-    return _safe_indexing(X, rows), _safe_indexing(y, rows), weights[rows]
-
-
-def _count(y: Any) -> int:
-    return y.shape[0] if hasattr(y, "shape") else len(y)
-
-
-def _labels(y: Any, model: Trained | None) -> Any:
-    if y is None:
-        raise InputError("Classifier requires y to be passed, but the target y is None")
-    if (model and model.schema.several) or label_forms.sets_in(y):
-        return y
-    found = classes.as_array(y)
-    if found.ndim == 1 and found.dtype.kind != "c":
-        return found
-    with _as_input_errors():
-        return column_or_1d(found, warn=True)
-
-
-def _inputs(X: Any, model: Trained | None = None) -> Any:
-    """Several inputs, as a `Trained` takes them. A string among them is never a table's path."""
-    schema = model and model.schema
-    if hasattr(X, "toarray"):
-        remedy = "give fewer rows at a time, or fewer features"
-        require_room(24 * np.prod(X.shape, dtype=float), "X as a dense array", remedy)
-        X = X.toarray()
-    elif isinstance(X, Mapping):
-        return X if any(map(np.ndim, X.values())) else [X]
-    elif objects.is_table(X):
-        return X
-    elif hasattr(X, "to_frame") and X.dtype.kind in "biuf":
-        return X.to_frame()
-    elif hasattr(X, "__array__") and not objects.is_picture(X):
-        X = np.asarray(X)
-    if isinstance(X, str | bytes) or not hasattr(X, "__len__") or getattr(X, "ndim", 1) == 0:
-        raise InputError(f"X is one {type(X).__name__}: give a list, an array or a DataFrame")
-    first = X[0] if len(X) else 0.0
-    if isinstance(first, str) and schema and len(schema.columns) == 1 and not schema.images:
-        return {schema.columns[0].name: list(X)}
-    if isinstance(first, Mapping | str | os.PathLike) or objects.is_picture(first):
-        return X
-    if np.ndim(first) > 1 or _has_words(X):
-        return X
-    if not (isinstance(X, np.ndarray) and X.ndim == 2 and X.size and X.dtype.kind in "biuf"):
-        with _as_input_errors():
-            X = check_array(X, dtype=float, ensure_all_finite=False, estimator="Classifier")
-    if schema and not (schema.header or schema.modality) and X.shape[1:] != schema.shape:
-        raise InputError(
-            f"X has {X.shape[1]} features, but Classifier is expecting {np.prod(schema.shape)} "
-            "features as input: give the columns that it was fitted on"
-        )
-    return X
-
-
-def _has_words(X: Any) -> bool:
-    """Whether rows of cells hold any string, and so are a table's."""
-    if isinstance(X, np.ndarray) and X.dtype.kind not in "OU":
-        return False
-    cells = np.asarray(X, object)
-    return cells.ndim == 2 and any(isinstance(cell, str) for cell in cells.flat)
-
-
-def _modality_of(X: Any) -> str:
-    """Whether a user's function is to be given texts or images."""
-    found = objects.of_inputs(X, "X")
-    if not found.frames:
-        return "image"
-    from cljax.data.schema import roles  # Arrow is slow to import.
-
-    [table] = found.frames
-    kinds = [roles.kind_of([table], name, roles.Options()) for name in table.columns]
-    return "image" if "image" in kinds else "text"
-
-
-@contextlib.contextmanager
-def _as_input_errors() -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise InputError(str(error)) from error
-
-
-@contextlib.contextmanager
-def _in_own_words() -> Iterator[None]:
-    """Errors name the command line's flags, and here those are a classifier's arguments."""
-
-    def argument(flag: re.Match[str]) -> str:
-        return "help(Classifier)" if flag[1] == "help" else flag[1].replace("-", "_")
-
-    try:
-        yield
-    except InputError as error:
-        message = re.sub(r"--encoder (\S+/[^\s,]+)", r"encoder='\1'", str(error))
-        error.args = (re.sub(r"(?<![^ (])--([a-z][a-z-]*)", argument, message),)
-        raise
+    with in_own_words():
+        return model.probabilities(inputs_from(X, model))[:, model.schema.sorted_labels[1]]

@@ -88,10 +88,10 @@ class Trained(Snapshot):
         """What its outputs mean: the data's classes, or the support set's."""
         return self.schema.class_names if self.spec.family == "stream" else self.support_names
 
-    @functools.cached_property
+    @property
     def learner(self) -> Learner:
         """Its method as pure functions. They take inputs as `schema.inputs` gives them."""
-        return building.final_learner(self.spec, self.schema)
+        return self._driver.learner
 
     def predict(self, x: Any) -> Answer:
         """Reads inputs as the training data were read, and answers for each.

@@ -9,21 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from cljax.checks import InputError, listed
+from cljax.checks import InputError
 from cljax.data import arrays, labelling
 from cljax.data.labelling import Labelling
 from cljax.data.readers import label_forms, objects, paths
 from cljax.data.readers.contents import Contents, Options
 from cljax.data.schema import classes, inputs, unlabelled
+from cljax.data.schema.description import described
 from cljax.data.schema.form import Column, Encode, Form
 from cljax.data.schema.units import UNBOUNDED, Units, typical
 from cljax.data.schema.unlabelled import Inputs
 from cljax.data.splits import SPLITS, TRAIN
 from cljax.io import migrations
 from cljax.io.formats import FORMATS, check_format
-
-_MOST_NOTES = 12
-_PLURALS = {"number": "numbers", "category": "categories", "date": "dates", "image": "images"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -296,14 +294,7 @@ class Schema(Form):
 
     def describe(self) -> str:
         """A few lines: the data sets, the label and its classes, the features, and every guess."""
-        lines = [("label", self._label_described()), ("inputs", self._inputs_described())]
-        if self.sizes:
-            lines.insert(0, ("data", listed([_sizes_described(*each) for each in self.sizes])))
-        lines += [("note", note) for note in self.notes[:_MOST_NOTES]]
-        if len(self.notes) > _MOST_NOTES:
-            lines.append(("note", f"and {len(self.notes) - _MOST_NOTES} more"))
-        text = "\n".join(f"{key + ':':<8}{value}" for key, value in lines)
-        return text.encode(errors="backslashreplace").decode()  # A file's name may not be UTF-8.
+        return described(self, self.class_names, self.counts, self.sizes, self.notes)
 
     def to_json(self) -> dict[str, Any]:
         """Plain values, for `json.dump`, with the format's number."""
@@ -406,32 +397,6 @@ class Schema(Form):
         counts = np.sum([labelling.counts_of(own) for own in found], axis=0).tolist()
         return replace(self, class_names=names, counts=tuple(counts), options=options), found
 
-    def _label_described(self) -> str:
-        column = f"column {self.label!r}, " if self.label else ""
-        if self.regression:
-            return f"{column}a quantity"
-        if self.several:
-            column += "any number of "
-        counts = dict(zip(self.class_names, self.counts, strict=False))
-        each = [f"{n} ({counts[n]:,})" if counts.get(n) else n for n in self.class_names]
-        if len(each) <= 10:
-            return f"{column}{len(each)} classes: {listed(each, 10)}"
-        text = f"{column}{len(each):,} classes: {listed(each, 4)}"
-        if present := [count for count in self.counts if count]:
-            text += f", with {min(present):,} to {max(present):,} examples each"
-        return text
-
-    def _inputs_described(self) -> str:
-        if not self.columns:
-            if self.modality:
-                return "images, for the encoder"
-            kind = "images" if self.images else "ids" if self.dtype == "int32" else "arrays"
-            return f"{kind} of {'x'.join(map(str, self.shape))} {self.dtype}"
-        groups: dict[str, list[str]] = {}
-        for column in self.columns:
-            groups.setdefault(column.kind, []).append(_column_described(column))
-        return "; ".join(f"{_PLURALS.get(k, k)} {listed(names)}" for k, names in groups.items())
-
 
 def _one_label(where: str) -> InputError:
     return InputError(
@@ -444,24 +409,6 @@ def _notes_of(sources: Sequence[Contents], earlier: Sequence[str] = ()) -> tuple
     notes = [*earlier, *(note for source in sources for note in source.notes)]
     notes += [note for source in sources for frame in source.frames for note in frame.notes]
     return tuple(dict.fromkeys(notes))
-
-
-def _sizes_described(name: str, *sizes: int) -> str:
-    parts = [f"{size:,} {split}" for size, split in zip(sizes, SPLITS, strict=True) if size]
-    return f"{name} ({', '.join(parts)})"
-
-
-def _column_described(column: Column) -> str:
-    details = []
-    if column.categories:
-        details.append(f"{len(column.categories)} values")
-    if column.order:
-        details.append(f"{column.order} first")
-    if column.gaps:
-        details.append("with gaps")
-    if column.kind == "number" and column.origin:
-        details.append(f"less {column.origin:.17g}")
-    return f"{column.name} ({', '.join(details)})" if details else column.name
 
 
 def _as_tuples(value: Any) -> Any:
