@@ -44,6 +44,7 @@ from .methods.episodic.reptile import reptile as reptile
 from .methods.episodic.routed import routed as routed
 from .methods.episodic.tfs import tfs as tfs
 from .methods.episodic.vcbml.algorithm import vcbml as vcbml
+from .methods.episodic.vcbml.printed import vcbml_printed as vcbml_printed
 from .methods.stream.agem import agem as agem
 from .methods.stream.bic import bic as bic
 from .methods.stream.cls_er import cls_er as cls_er

@@ -70,7 +70,7 @@ class Kind(enum.Flag):
     STAGED = enum.auto()
     """It is a whole number that may differ by stage."""
     EXACT = enum.auto()
-    """It is a float that needs more digits than a float32 has, so it is traced only if swept."""
+    """It is a float that is traced only if swept, for its digits or for the work that 0 saves."""
     ROUNDING = enum.auto()
     """It changes how a result is computed, but only its rounding, so a resumed run may too."""
     RUN = enum.auto()
@@ -144,6 +144,8 @@ FixedWeight = Annotated[Any, of_kind(Weight, Kind.FIXED)]
 FixedPositive = Annotated[Any, of_kind(Positive, Kind.FIXED)]
 Level = Annotated[Any, of_kind(Probability, Kind.EXACT)]
 """A quantile's level, which may be too near 1 for a float32."""
+CostlyWeight = Annotated[Any, of_kind(Weight, Kind.EXACT)]
+"""The weight of a costly term, which is not computed at 0."""
 Steps = Annotated[int, of_kind(Count, Kind.STAGED)]
 """The length of an inner loop."""
 ChunkSize = Annotated[int, of_kind(Natural, Kind.ROUNDING)]

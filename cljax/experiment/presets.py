@@ -116,8 +116,6 @@ _ZHANG = _ZHANG_INNER_LOOP | {
     "kl_phi_scale": 8e-5,
     "outer_support_weight": 1.0,
     "model_inputs": False,
-    "trial_episodes": 300 * 32,
-    "trial_margin": 0.03,
     "remat": True,
     "chunk_size": 1,
 }
@@ -274,7 +272,7 @@ BENCHMARKS = {
         family="episodic",
         summary="built in: generated glyphs, textures and palettes",
         datasets=("glyphs", "textures", "palettes"),
-        defaults={"episodes": 400, "test_episodes": 40, "trial_episodes": 96},
+        defaults={"episodes": 400, "test_episodes": 40},
         methods=SHORT_RUN,
     ),
     "four-domains": _FOUR_DOMAINS,

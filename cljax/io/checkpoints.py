@@ -21,7 +21,7 @@ import jax
 import numpy as np
 
 from cljax.checks import InputError, RunFailed
-from cljax.io import atomic, closed_form_states
+from cljax.io import atomic, closed_form_states, migrations
 from cljax.io.formats import FORMATS, check_format
 from cljax.types import State
 
@@ -113,7 +113,9 @@ def filled(template: State, arrays: Arrays) -> State:
     arrays = closed_form_states.migrated(arrays)
 
     def stored(path: Any, leaf: np.ndarray) -> np.ndarray:
-        found = arrays.get(_name(path)) if leaf.size else np.zeros(leaf.shape, leaf.dtype)
+        found = arrays.get(_name(path))
+        if not leaf.size or (found is None and migrations.starts_at_zero(_name(path))):
+            found = np.zeros(leaf.shape, leaf.dtype)
         if found is not None and found.dtype == np.dtype((np.void, leaf.dtype.itemsize)):
             found = found.view(leaf.dtype)  # NumPy's format has no name for bfloat16.
         if found is not None and (found.dtype.name, leaf.dtype.name) == ("bfloat16", "float32"):

@@ -17,7 +17,7 @@ _FREE_PLACE = "\0"
 _WIDE = 100
 """Units had no range. They get one so wide, in scales, that only a wild value meets it."""
 
-_VCBML = {"objective": "separate", "model_inputs": False}
+_VCBML = {"model_inputs": False}
 _BEFORE: dict[str, Json] = {
     **dict.fromkeys(("vcbml", "vcbml-delta", "vcbml-map", "vcbml-nor"), _VCBML),
     "osaka": {"buffer_size": 0, "compare": "slow", "modulate": "update"},
@@ -29,6 +29,11 @@ _BEFORE: dict[str, Json] = {
 def settings(method: str, stored: Mapping[str, Any]) -> Json:
     """Stored settings, and any newer one whose default would change what they mean."""
     return _BEFORE.get(method, {}) | dict(stored)
+
+
+def starts_at_zero(name: str) -> bool:
+    """Whether a state may lack this array, and then has zeros: `vcbml` kept no watch at first."""
+    return ".watch." in name
 
 
 def request(stored: Json) -> Json:

@@ -144,8 +144,7 @@ _CLOSED_FORM = Needs(optimizer=False, one_pass=True)
 
 
 def _vcbml(summary: str, **variant: Any) -> Method:
-    factory = "episodic.vcbml.algorithm:vcbml"
-    return Method(factory, summary, needs=_BOUNDARIES, variant=variant)
+    return Method("episodic.vcbml.algorithm:vcbml", summary, variant=variant)
 
 
 METHODS = {
@@ -211,6 +210,9 @@ METHODS = {
         needs=_BOTH,
     ),
     "vcbml": _vcbml("a CRP mixture of meta-learners (Zhang et al.)"),
+    "vcbml-printed": Method(
+        "episodic.vcbml.printed:vcbml_printed", "VC-BML exactly as its paper prints it"
+    ),
     "vcbml-delta": _vcbml(
         "VC-BML with every variance fixed at 1e-5",
         learn_variance=False,

@@ -172,7 +172,7 @@ def route(
     router = _pushed(router, statistics, weights, nearest)
     parent = _current(router, nearest)
     members = router.owners == nearest
-    evidence = _novelty(parent, router.statistics, router.weights * members[:, None])
+    evidence = novelty(parent, router.statistics, router.weights * members[:, None])
     odds = jnp.log(router.counts[nearest] / concentration)
     wanted = evidence.max() > jnp.maximum(odds, 0)
     leaving = members & (jnp.arange(len(members)) <= evidence.argmax())
@@ -212,7 +212,7 @@ def _pushed(router: Router, statistics: Array, weights: Array, owner: Array) -> 
     )
 
 
-def _novelty(whole: Posterior, statistics: Array, weights: Array) -> Array:
+def novelty(whole: Posterior, statistics: Array, weights: Array) -> Array:
     """The log Bayes factor that the newest 1, 2, ... W episodes have a mean of their own [W].
 
     This is the two-sample test with a shared covariance, under Zellner's prior on the difference

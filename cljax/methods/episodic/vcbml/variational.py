@@ -7,7 +7,6 @@ not some for each leaf, which halves the time to compile.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -18,7 +17,7 @@ from cljax import gaussian, trees
 from cljax.adaptation import adapt_variational
 from cljax.gaussian import Gaussian
 from cljax.parts import Network, mean_loss
-from cljax.types import Array, Batch, Episode, Key, Scalar, Tree, record
+from cljax.types import Array, Batch, Episode, Key, Scalar, Tree
 
 
 @dataclass(frozen=True)
@@ -52,24 +51,9 @@ class Inner:
 
     rate: Scalar
     kl_weight: Scalar
-    support_weight: Scalar
+    support_weight: Scalar | None
     model_state: Tree
     packing: Packing = field(metadata={"static": True})
-
-
-@record
-class Fit:
-    """How well an adapted component explains an episode.
-
-    Attributes:
-        support: The expected log-likelihood of the support set, summed over its examples.
-        query: The same for the queries.
-        kl_phi: KL(adapted || component).
-    """
-
-    support: Array
-    query: Array
-    kl_phi: Array
 
 
 @dataclass(frozen=True)
@@ -100,29 +84,20 @@ class Variational:
 
     def outer_loss(
         self, q: Gaussian, key: Key, inner: Inner, episode: Episode
-    ) -> tuple[Array, Fit]:
-        """The weighted mean support loss plus the mean query loss, both after adapting."""
+    ) -> tuple[Array, Array]:
+        """The weighted mean support loss plus the mean query loss, and KL(adapted || q)."""
         inner_key, outer_key = jax.random.split(key)
         adapted, _ = self.adapt(inner_key, q, inner, episode.support)
         losses = self._sampled(outer_key, self.network.episode_losses, adapted, inner, episode)
-        support, query = losses[0].mean(), losses[1].mean()
-        fit = Fit(
-            support=-support * episode.support.mask.sum(),
-            query=-query * episode.query.mask.sum(),
-            kl_phi=gaussian.kl(adapted, q),
-        )
-        return inner.support_weight * support + query, fit
-
-    @partial(jax.jit, static_argnums=0)
-    def gradient(
-        self, q: Gaussian, key: Key, inner: Inner, episode: Episode
-    ) -> tuple[tuple[Array, Fit], Gaussian]:
-        return jax.value_and_grad(self.outer_loss, has_aux=True)(q, key, inner, episode)
+        loss = losses[1].mean()
+        if inner.support_weight is not None:  # Or else XLA drops the pass over the support set.
+            loss += inner.support_weight * losses[0].mean()
+        return loss, gaussian.kl(adapted, q)
 
     def predict(
         self, q: Gaussian, key: Key, inner: Inner, support: Batch, x: Array
-    ) -> tuple[Array, Array]:
-        """Log-probabilities or outputs, averaged over samples [N, D], and the support loss.
+    ) -> tuple[Array, Array, Array]:
+        """Log-probabilities or outputs [N, D], the support loss, and KL(adapted || q).
 
         That loss is the mean of those after each step. The last alone is near zero for any
         component, whereas the right one also gets there sooner.
@@ -136,7 +111,7 @@ class Variational:
             mixed = outputs.mean(0)
         else:
             mixed = jax.nn.logsumexp(jax.nn.log_softmax(outputs), 0) - jnp.log(len(outputs))
-        return mixed, jnp.append(path[1:], loss).mean()
+        return mixed, jnp.append(path[1:], loss).mean(), gaussian.kl(adapted, q)
 
     def _support_loss(self, key: Key, q: Gaussian, inner: Inner, support: Batch) -> Array:
         return self._sampled(key, self.network.support_loss, q, inner, support).mean()
