@@ -14,18 +14,16 @@ from cljax.types import Array, Key, Scalar, Tree
 
 __all__ = ["adapt", "adapt_variational"]
 
-_jit = functools.partial(
-    jax.jit, static_argnums=1, static_argnames=("steps", "first_order", "remat")
-)
+_STATIC = "steps", "first_order", "remat"
 
 
-@_jit
+@functools.partial(jax.jit, static_argnames=("loss", *_STATIC))
 def adapt(
     key: Key,
     loss: Callable[..., Array],
     params: Tree,
     *data: Tree,
-    rate: Scalar,
+    rate: Tree,
     steps: int,
     first_order: bool = False,
     remat: bool = False,
@@ -39,7 +37,8 @@ def adapt(
     Args:
         loss: (key, params, *data) -> a scalar. Each new function compiles afresh, so pass what
             changes between calls as `data`.
-        rate: The step size.
+        rate: The step size, or a tree of them that is a prefix of `params`, such as one for each
+            layer. A rate of 0 holds its part as it is.
         first_order: Treat the gradients as constants when differentiating the result.
         remat: Recompute each step in the backward pass, so that memory holds the activations of
             one step, whatever their number.
@@ -53,21 +52,22 @@ def adapt(
         >>> round(float(jax.jit(jax.grad(lambda w: half_square(key, adapted(w))))(1.0)), 2)
         0.81
     """
+    rates = trees.for_each_leaf("rate", rate, params)
 
     def descend(params: Tree, key: Key) -> tuple[Tree, Array]:
         value, gradient = _gradient(key, loss, params, data, first_order)
-        return jax.tree.map(lambda p, g: p - rate * g, params, gradient), value
+        return jax.tree.map(lambda p, r, g: p - r * g, params, rates, gradient), value
 
     return _iterate(key, descend, params, steps, remat)
 
 
-@_jit
+@functools.partial(jax.jit, static_argnames=("expected_loss", *_STATIC))
 def adapt_variational(
     key: Key,
     expected_loss: Callable[..., Array],
     start: Gaussian,
     *data: Tree,
-    rate: Scalar,
+    rate: Tree,
     kl_weight: Scalar,
     steps: int,
     first_order: bool = False,
@@ -97,21 +97,22 @@ def adapt_variational(
         0.5
     """
     chex.assert_trees_all_equal_shapes(start.mean, start.log_variance)
-    pull = rate * kl_weight
+    rates = trees.for_each_leaf("rate", rate, start.mean)
 
-    def mean_step(m: Array, g: Array, m0: Array, v0: Array) -> Array:
-        return m - rate * g - pull / jnp.maximum(jnp.exp(v0), pull + 1e-12) * (m - m0)
+    def mean_step(m: Array, r: Array, g: Array, m0: Array, v0: Array) -> Array:
+        pull = r * kl_weight
+        return m - r * g - pull / jnp.maximum(jnp.exp(v0), pull + 1e-12) * (m - m0)
 
-    def variance_step(v: Array, g: Array, v0: Array) -> Array:
-        return v - rate * g - pull * jnp.expm1(v - v0) / 2
+    def variance_step(v: Array, r: Array, g: Array, v0: Array) -> Array:
+        return v - r * g - r * kl_weight * jnp.expm1(v - v0) / 2
 
     def descend(q: Gaussian, key: Key) -> tuple[Gaussian, Array]:
         value, g = _gradient(key, expected_loss, q, data, first_order)
         m0, v0 = start.mean, start.log_variance
         return replace(
             q,
-            mean=jax.tree.map(mean_step, q.mean, g.mean, m0, v0),
-            log_variance=jax.tree.map(variance_step, q.log_variance, g.log_variance, v0),
+            mean=jax.tree.map(mean_step, q.mean, rates, g.mean, m0, v0),
+            log_variance=jax.tree.map(variance_step, q.log_variance, rates, g.log_variance, v0),
         ), value
 
     return _iterate(key, descend, start, steps, remat)

@@ -17,7 +17,7 @@ import typing
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, ParamSpec, TypeVar
 
@@ -37,6 +37,10 @@ _DAMAGE = (
 
 class InputError(ValueError):
     """Bad settings or data. The message names the cause and, where there is one, the remedy."""
+
+
+class TooLarge(InputError):
+    """Work that needs more memory than a device has."""
 
 
 class RunFailed(Exception):
@@ -71,6 +75,8 @@ class Kind(enum.Flag):
     """It is a whole number that may differ by stage."""
     EXACT = enum.auto()
     """It is a float that is traced only if swept, for its digits or for the work that 0 saves."""
+    BY_LAYER = enum.auto()
+    """In Python it may be a dict, with a value of at least 0 for each of a network's layers."""
     ROUNDING = enum.auto()
     """It changes how a result is computed, but only its rounding, so a resumed run may too."""
     RUN = enum.auto()
@@ -146,6 +152,8 @@ Level = Annotated[Any, of_kind(Probability, Kind.EXACT)]
 """A quantile's level, which may be too near 1 for a float32."""
 CostlyWeight = Annotated[Any, of_kind(Weight, Kind.EXACT)]
 """The weight of a costly term, which is not computed at 0."""
+Rates = Annotated[Any, of_kind(Positive, Kind.BY_LAYER)]
+"""An inner loop's step size, or one for each layer."""
 Steps = Annotated[int, of_kind(Count, Kind.STAGED)]
 """The length of an inner loop."""
 ChunkSize = Annotated[int, of_kind(Natural, Kind.ROUNDING)]
@@ -192,6 +200,15 @@ def require(kind: str, name: str, known: Iterable[str]) -> None:
         raise InputError(f"{name!r} is not a {kind}: {hint}")
 
 
+def _check_argument(name: str, rule: Rule, value: Any) -> None:
+    is_array = hasattr(value, "shape") and not isinstance(value, numbers.Number)
+    if rule.kind & Kind.BY_LAYER and isinstance(value, Mapping):
+        for layer, own in value.items():
+            _check_argument(f"{name}[{layer!r}]", of_kind(Weight, Kind.BY_LAYER), own)
+    elif not (rule.type is float and is_array):
+        rule.check(name, value)
+
+
 def checked(function: Callable[P, R]) -> Callable[P, R]:
     """Checks keyword arguments against their annotations. Float settings may be arrays."""
     signature = inspect.signature(function)
@@ -200,10 +217,8 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
         for name, value in kwargs.items():
-            rule = rule_of(parameters[name].annotation) if name in parameters else None
-            is_array = hasattr(value, "shape") and not isinstance(value, numbers.Number)
-            if rule and not (rule.type is float and is_array):
-                rule.check(name, value)
+            if name in parameters and (rule := rule_of(parameters[name].annotation)):
+                _check_argument(name, rule, value)
         return function(*args, **kwargs)
 
     def plain(parameter: inspect.Parameter) -> inspect.Parameter:

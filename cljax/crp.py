@@ -273,10 +273,10 @@ def elbo_terms(
     chex.assert_equal_shape([log_likelihood, kl_phi, kl_theta, eta])
     log_eta = jnp.log(jnp.where(eta > 0, eta, 1))
     return Elbo(
-        log_likelihood=eta @ log_likelihood,
-        kl_phi=eta @ kl_phi,
-        kl_theta=eta @ kl_theta,
-        kl_assignment=eta @ (log_eta - expected_log_weights(gamma)),
+        log_likelihood=(eta * log_likelihood).sum(),
+        kl_phi=(eta * kl_phi).sum(),
+        kl_theta=(eta * kl_theta).sum(),
+        kl_assignment=(eta * (log_eta - expected_log_weights(gamma))).sum(),
         kl_sticks=_sticks_kl(gamma, concentration),
     )
 

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from cljax.checks import InputError
 from cljax.frozen import is_frozen
 from cljax.types import Array, Key, Tree
 
@@ -67,6 +68,20 @@ def dot(a: Tree, b: Tree) -> Array:
 def exact_product(left: Array, right: Array | np.ndarray) -> Array:
     """A matrix product in full float32, which accelerators would otherwise round."""
     return jnp.matmul(left, right, precision="highest")
+
+
+def combination(weights: Array, stacked: Tree) -> Tree:
+    """The weighted sum along each leaf's leading axis, in full float32."""
+    return jax.tree.map(lambda leaf: jnp.tensordot(weights, leaf, 1, precision="highest"), stacked)
+
+
+def for_each_leaf(name: str, prefix: Tree, params: Tree) -> Tree:
+    """A setting's value for each leaf of `params`, from one value or one for each of its parts."""
+    try:
+        return jax.tree.broadcast(prefix, params)
+    except ValueError as error:
+        layers = f": {', '.join(params)}" if isinstance(params, dict) else ""
+        raise InputError(f"{name} must be one number, or one for each layer{layers}") from error
 
 
 def zeros_like(tree: Tree) -> Tree:

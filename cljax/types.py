@@ -77,11 +77,14 @@ class Prediction:
 
     def probabilities(self) -> Array:
         """The predictive distribution over classes [N, D]."""
-        return jnp.einsum("c,cnd->nd", self.weights, jax.nn.softmax(self.outputs))
+        return self._mixed(jax.nn.softmax(self.outputs))
 
     def mean(self) -> Array:
         """The predictive mean of a regression [N, D]."""
-        return jnp.einsum("c,cnd->nd", self.weights, self.outputs)
+        return self._mixed(self.outputs)
+
+    def _mixed(self, each: Array) -> Array:
+        return jnp.einsum("c,cnd->nd", self.weights, each, precision="highest")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ import numpy as np
 import numpy.typing as npt
 import platformdirs
 
-from cljax.checks import InputError
+from cljax.checks import InputError, TooLarge
 
 MOST_EXAMPLES = 100_000_000
 MOST_VALUES = 2**24
@@ -57,7 +57,7 @@ def require_room(size: float, what: str, remedy: str = _SHRINK) -> None:
     stats = jax.local_devices()[0].memory_stats() or {}
     room = stats.get("bytes_limit") or min(limit for limit in limits if limit > 0)
     if size > room:
-        raise InputError(
+        raise TooLarge(
             f"{what} needs {size / 1e9:,.1f} GB, and there are {room / 1e9:,.1f}: {remedy}"
         )
 

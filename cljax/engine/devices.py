@@ -33,6 +33,7 @@ class Layout:
 
     Attributes:
         width: The runs in a group. A smaller group is padded with copies of its last run.
+        runs_per_device: Those of them that share one device, under `vmap`.
         compile_seconds: The time spent tracing, and waiting for the compiler, so far.
         compilations: How many programs have been traced or loaded.
     """
@@ -49,7 +50,7 @@ class Layout:
         self._spread = spread if self._mesh.size > 1 else None
         self._split_runs = self._spread == "runs"
         self.episode_devices = self._mesh.size if spread == "episodes" else 1
-        self._runs_per_device = runs_per_device
+        self.runs_per_device = runs_per_device
         self.width = runs_per_device * (self._mesh.size if self._split_runs else 1)
         self._everywhere = NamedSharding(self._mesh, PartitionSpec())
         self._by_run = NamedSharding(self._mesh, PartitionSpec(_AXIS if self._split_runs else None))
@@ -155,7 +156,7 @@ class Layout:
 
     def _for_each_run(self, function: Callable[..., Tree], arguments: int) -> Callable[..., Tree]:
         def on_device(shared: Tree, *per_run: Tree) -> Tree:
-            if self._runs_per_device > 1:
+            if self.runs_per_device > 1:
                 return jax.vmap(lambda *run: function(shared, *run))(*per_run)
             # No vmap for a single run: it would make both branches of every cond execute.
             return jax.tree.map(lambda leaf: leaf[None], function(shared, *trees.take(per_run, 0)))

@@ -8,7 +8,7 @@ from typing import Any
 
 import cljax
 from cljax.checks import InputError, Setting, require, rule_of
-from cljax.experiment.config import Config, Options
+from cljax.experiment.config import Config, Options, resolve
 from cljax.experiment.presets import BENCHMARKS, BUDGETS
 from cljax.experiment.store import folder
 from cljax.experiment.stored_settings import request_after, resolve_over
@@ -18,6 +18,7 @@ from cljax.plugins import is_reference
 from cljax.terminal import Parser, exit_status
 
 _REQUEST = ("method", "benchmark", "sources", "budget", "seeds")
+_HOSTS = ("distributed", "coordinator", "processes", "process_id")
 
 
 def main(
@@ -44,21 +45,29 @@ def main(
 def parse(arguments: Sequence[str]) -> tuple[Config, Options] | None:
     """The request, or None if it was only for a listing."""
     first = Parser(add_help=False, allow_abbrev=False)
-    for name in ("--method", "--out", "--config"):
+    for name in ("--method", "--out", "--config", "--benchmark", "--budget"):
         first.add_argument(name)
     first.add_argument("--from", dest="parent")
+    first.add_argument("--data", dest="sources", nargs="*")
     for name in ("--list", "--resume"):
         first.add_argument(name, action="store_true")
+    first.add_argument("-h", "--help", action="store_true")
+    _add_host_flags(first.add_argument)
     known, _ = first.parse_known_args(arguments)
     if known.list:
         print(_listing())
         return None
+    if is_reference(known.method or "") and (known.distributed or known.coordinator):
+        from cljax.experiment import hosts
+
+        # Importing the user's code may start JAX, after which no host can join.
+        hosts.join(_options({n: v for n in _HOSTS if (v := getattr(known, n)) is not None}))
     earlier = _earlier(known)
     method = known.method or earlier.get("method")
     if known.method is None and is_reference(method or ""):
         raise InputError(f"that run's method is the code {method}: if you trust it, give --method")
     table = OWN_DATA | settings_of(method) if method else {}
-    parser = _parser(method, table)
+    parser = _parser(method, table, _presets(method, known) if method and known.help else {})
     parsed, unknown = parser.parse_known_args(arguments)
     if method is None:
         raise InputError("choose a method with --method; --list shows them")
@@ -87,14 +96,7 @@ def parse(arguments: Sequence[str]) -> tuple[Config, Options] | None:
                 "--sweep would choose on the new data alone, and so favour forgetting: try each "
                 "value in a run of its own, or sweep a run on all the data"
             )
-    for name, value in values.items():
-        if rule := rule_of(Options.__annotations__[name]):
-            rule.check(flag(name), value)
-    options = Options(**values)
-    if options.coordinator is None and {"processes", "process_id"} & set(values):
-        raise InputError("--processes and --process-id need --coordinator HOST:PORT")
-    if options.process_id >= options.processes:
-        raise InputError(f"--process-id must be below --processes, which is {options.processes}")
+    options = _options(values)
     typed |= {"method": method, "given": given, "sweep": sweep}
     config = resolve_over(earlier, **typed)
     if (
@@ -104,6 +106,24 @@ def parse(arguments: Sequence[str]) -> tuple[Config, Options] | None:
     ):
         config = resolve_over(folder.read_request(path), **typed)
     return config, options
+
+
+def _options(values: dict[str, Any]) -> Options:
+    for name, value in values.items():
+        if rule := rule_of(Options.__annotations__[name]):
+            rule.check(flag(name), value)
+    options = Options(**values)
+    if options.coordinator is None and {"processes", "process_id"} & set(values):
+        raise InputError("--processes and --process-id need --coordinator HOST:PORT")
+    if options.process_id >= options.processes:
+        raise InputError(f"--process-id must be below --processes, which is {options.processes}")
+    return options
+
+
+def _presets(method: str, known: argparse.Namespace) -> dict[str, Any]:
+    """The settings that a run with the typed benchmark, data and budget would have."""
+    sources, budget = known.sources or (), known.budget or "cpu"
+    return resolve(method, known.benchmark, sources=sources, budget=budget).settings
 
 
 def _earlier(known: argparse.Namespace) -> dict[str, Any]:
@@ -132,14 +152,14 @@ def _going_on(run: str | None, subtract: list[str], typed: dict[str, Any]) -> di
     return {"parent": parent | {"only_subtracts": True}, "sources": subtract}
 
 
-def _parser(method: str | None, table: dict[str, Setting]) -> Parser:
+def _parser(method: str | None, table: dict[str, Setting], presets: dict[str, Any]) -> Parser:
     parser = Parser(
         prog="python -m cljax.train",
         usage="%(prog)s --method NAME [--benchmark NAME | --data PATH...] [options] [settings]",
         description="Trains and tests one continual learning method on one benchmark.",
-        epilog="With --method NAME, --help lists that method's settings too. A benchmark's "
-        "presets override the defaults shown. A float setting takes one value, or a,b,c for one "
-        "in each stage.",
+        epilog="With --method NAME, --help lists that method's settings too, with their "
+        "defaults for the given --benchmark or --data, and --budget. A float setting takes one "
+        "value, or a,b,c for one in each stage.",
         allow_abbrev=False,
     )
     add: Callable[..., Any] = parser.add_argument
@@ -178,10 +198,7 @@ def _parser(method: str | None, table: dict[str, Setting]) -> Parser:
     add = parser.add_argument_group("devices and hosts").add_argument
     add("--devices", metavar="N", type=int, help="how many devices to use (default: all)")
     add("--runs-per-device", metavar="N", type=int, help="seeds under one vmap (a CPU's is 1)")
-    add("--distributed", help="join the hosts of a Slurm job or TPU pod", **switch)
-    add("--coordinator", metavar="HOST:PORT", help="join other hosts through this address")
-    add("--processes", metavar="N", type=int, help="with --coordinator: how many there are")
-    add("--process-id", metavar="I", type=int, help="with --coordinator: which this one is")
+    _add_host_flags(add)
     if method is not None:
         general = parser.add_argument_group("data, network and optimiser")
         own = parser.add_argument_group(f"settings of {method}")
@@ -193,12 +210,26 @@ def _parser(method: str | None, table: dict[str, Setting]) -> Parser:
             is_own = name in method_named(method).settings
             group = own if is_own else general if name in settings_of(method) else reading
             choices = f" It is {setting.rule.wanted}." if "one of" in setting.rule.wanted else ""
-            text = f"{setting.help}{choices} Default: {setting.default!r}.".replace("%", "%%")
+            default = presets.get(name, setting.default)
+            shown = "chosen from the data" if default is None else repr(default)
+            text = f"{setting.help}{choices} Default: {shown}.".replace("%", "%%")
             if setting.rule.type is bool:
                 group.add_argument(flag(name), action=argparse.BooleanOptionalAction, help=text)
             else:
                 group.add_argument(flag(name), metavar="X", help=text)
     return parser
+
+
+def _add_host_flags(add: Callable[..., Any]) -> None:
+    add(
+        "--distributed",
+        help="join the hosts of a Slurm job or TPU pod",
+        action="store_true",
+        default=None,
+    )
+    add("--coordinator", metavar="HOST:PORT", help="join other hosts through this address")
+    add("--processes", metavar="N", type=int, help="with --coordinator: how many there are")
+    add("--process-id", metavar="I", type=int, help="with --coordinator: which this one is")
 
 
 def _read(name: str, setting: Setting, text: str | bool) -> Any:

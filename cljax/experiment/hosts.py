@@ -15,7 +15,7 @@ from cljax.types import Tree
 
 def join(options: Options) -> None:
     """Connects to the other hosts, if the options ask for any."""
-    if not (options.distributed or options.coordinator):
+    if not (options.distributed or options.coordinator) or jax.distributed.is_initialized():
         return
     address = options.coordinator
     try:

@@ -7,7 +7,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from cljax import frozen, plugins
-from cljax.checks import InputError, RunFailed
+from cljax.checks import InputError, RunFailed, TooLarge
 from cljax.data import Dataset, Schema, Stream
 from cljax.engine.compiler import cache_compilations
 from cljax.engine.devices import layout_of
@@ -219,17 +219,29 @@ def _finish(
     every_stage: bool,
     may_diverge: bool,
 ) -> list[tuple[Run, Record]]:
-    episodic = next(iter(jobs.values()))[1].episodic
+    """Runs that do not fit on a device together go in smaller groups."""
+    config, stream, _ = next(iter(jobs.values()))
+    bundled = not any(job[0].code for job in jobs.values())
     sizes = len(jobs), options.devices, options.runs_per_device
-    layout = layout_of(episodic, *sizes, bundled=not any(job[0].code for job in jobs.values()))
-    parent = next(iter(jobs.values()))[0].parent
-    before = parent.get("stages", 0), parent.get("steps", 0)
+    layout = layout_of(stream.episodic, *sizes, bundled=bundled)
+    before = config.parent.get("stages", 0), config.parent.get("steps", 0)
     runs = {
         name: building.run_of(*job, layout.episode_devices, every_stage=every_stage, before=before)
         for name, job in jobs.items()
     }
-    records = executor.finish(runs, layout, may_diverge=may_diverge)
-    return [(runs[name], records[name]) for name in jobs]
+    try:
+        records = executor.finish(runs, layout, may_diverge=may_diverge)
+    except TooLarge:
+        if layout.runs_per_device == 1:
+            raise
+        fewer = replace(options, runs_per_device=layout.runs_per_device // 2)
+        executor.console.say(
+            f"{layout.runs_per_device} runs do not fit on one device, so {fewer.runs_per_device} "
+            "will train at once"
+        )
+    else:
+        return [(runs[name], records[name]) for name in jobs]
+    return _finish(jobs, executor, fewer, every_stage, may_diverge)
 
 
 def _is_finished(path: Path, needs_states: bool) -> bool:

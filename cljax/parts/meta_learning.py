@@ -23,7 +23,6 @@ from cljax.types import (
     Model,
     Predict,
     Prediction,
-    Scalar,
     State,
     Tree,
 )
@@ -90,7 +89,7 @@ class InnerLoop:
     """Gradient descent on an episode's support set. The fields are `cljax.maml`'s settings."""
 
     network: Network
-    rate: Scalar
+    rate: Tree
     steps: int = 1
     test_steps: int = 3
     first_order: bool = False

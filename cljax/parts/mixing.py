@@ -78,7 +78,7 @@ def gated(
 ) -> tuple[Array, Array, Array, Tree]:
     """An episode's responsibilities, those that count for learning, its loss and its gradients."""
     shares = jnp.where(eta < least_share, 0, eta)
-    return eta, shares, eta @ losses, jax.vmap(optax.tree.scale)(shares, gradients)
+    return eta, shares, (eta * losses).sum(), jax.vmap(optax.tree.scale)(shares, gradients)
 
 
 def learn_shares(
@@ -121,7 +121,9 @@ def log_scatter(model: Model, key: Key, params: Tree, model_state: Tree, support
 
     def variance(together: Array) -> Array:
         members = together & support.mask[None]
-        means = members @ features / jnp.maximum(members.sum(1, keepdims=True), 1)
+        means = trees.exact_product(members, features) / jnp.maximum(
+            members.sum(1, keepdims=True), 1
+        )
         return masked_mean(jnp.square(features - means).sum(1), support.mask)
 
     same = (y[:, None] == y[None]).all(2)

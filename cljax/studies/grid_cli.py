@@ -9,6 +9,7 @@ from cljax.experiment import cli
 from cljax.experiment.store import folder
 from cljax.io.stored_models import read_results
 from cljax.model.settings import flag
+from cljax.plugins import is_reference
 from cljax.studies import grid_plan, report_cli, runner
 from cljax.studies.grid_plan import Cell
 
@@ -43,6 +44,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     def command() -> None:
         parsed, shared = parser.parse_known_args(arguments)
+        if arguments is None and not parsed.in_process and is_reference(" ".join(parsed.methods)):
+            import jax
+
+            # The user's code is imported here too, and must leave the device to the runs.
+            jax.config.update("jax_platforms", "cpu")
         axes = {flag(name): values for name in _AXES if (values := getattr(parsed, name))}
         cells = grid_plan.cells(parsed.methods, parsed.names, axes, shared)
         for cell in cells:  # A bad flag shows now, and not hours in.

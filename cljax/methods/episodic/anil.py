@@ -7,6 +7,7 @@ from cljax import parts
 from cljax.adaptation import adapt
 from cljax.checks import ChunkSize, Positive, Steps, checked
 from cljax.losses import cross_entropy
+from cljax.trees import exact_product
 from cljax.types import Array, Batch, Key, Learner, Loss, Model, State, Tree
 
 
@@ -67,4 +68,4 @@ def anil(
 
 
 def _dense(head: Tree, x: Array) -> Array:
-    return x @ head["kernel"] + (head["bias"][None] if "bias" in head else 0)
+    return exact_product(x, head["kernel"]) + (head["bias"][None] if "bias" in head else 0)

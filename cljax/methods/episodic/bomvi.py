@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from cljax import gaussian, parts, trees
-from cljax.checks import ChunkSize, Count, Positive, Real, Speed, Steps, Weight, checked
+from cljax.checks import ChunkSize, Count, Positive, Rates, Real, Speed, Steps, Weight, checked
 from cljax.gaussian import Gaussian
 from cljax.losses import cross_entropy
 from cljax.types import (
@@ -38,7 +38,7 @@ def bomvi(
     means: Literal["one", "two"] = "one",
     log_variance: Real = -5.0,
     prior_log_variance: Real = 0.0,
-    inner_rate: Positive = 0.1,
+    inner_rate: Rates = 0.1,
     inner_steps: Steps = 1,
     test_steps: Steps = 3,
     first_order: bool = False,

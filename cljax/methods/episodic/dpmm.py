@@ -14,6 +14,7 @@ from cljax.checks import (
     Fraction,
     Natural,
     Positive,
+    Rates,
     Speed,
     Steps,
     Weight,
@@ -64,7 +65,7 @@ def dpmm(
     window: Count = 5,
     cool_down: Natural = 100,
     least_share: Fraction = 0.01,
-    inner_rate: Positive = 0.1,
+    inner_rate: Rates = 0.1,
     inner_steps: Steps = 1,
     test_steps: Steps = 3,
     first_order: bool = False,
@@ -121,7 +122,7 @@ class _Dpmm(parts.Algorithm):
         return replace(state, extras=Clusters(recent=recent, opened=jnp.int32(1), age=jnp.int32(0)))
 
     def candidate(self, key: Key, params: Tree, counts: Array) -> Tree:
-        centre = jax.tree.map(lambda leaf: jnp.tensordot(counts / counts.sum(), leaf, 1), params)
+        centre = trees.combination(counts / counts.sum(), params)
         flat, unravel = ravel_pytree(centre)
         drawn = unravel(flat + self.base_deviation * jax.random.normal(key, flat.shape, flat.dtype))
         return trees.cast_like(drawn, params)
@@ -152,10 +153,10 @@ class _Dpmm(parts.Algorithm):
         (totals, shares, loss, sums), count = parts.sum_episodes(
             key, meet, episodes, self.chunk_size
         )
-        spawned = totals @ is_new > 0.95 * count / (kept.opened + 1)
+        spawned = totals.sum(where=is_new) > 0.95 * count / (kept.opened + 1)
         is_open = slots < kept.opened + spawned
         # A rejected candidate's part of the update goes to the open components.
-        among_open = is_open * shares / jnp.maximum(totals @ is_open, _LEAST_COUNT)
+        among_open = is_open * shares / jnp.maximum(totals.sum(where=is_open), _LEAST_COUNT)
         moves = parts.weighted_means(sums, shares), jnp.where(spawned, is_new, among_open)
         params, opt_state = parts.learn_shares(self.optimizer, params, state.opt_state, *moves)
         kept = Clusters(

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from cljax import buffers, parts, trees
-from cljax.checks import ChunkSize, Count, Positive, Speed, Steps, checked
+from cljax.checks import ChunkSize, Count, Rates, Speed, Steps, checked
 from cljax.losses import cross_entropy
 from cljax.types import Episode, Info, Key, Learner, Loss, Model, State
 
@@ -17,7 +17,7 @@ def ftml(
     optimizer: parts.Optimizer,
     *,
     memory_size: Count = 1000,
-    inner_rate: Positive = 0.1,
+    inner_rate: Rates = 0.1,
     inner_steps: Steps = 1,
     test_steps: Steps = 3,
     first_order: bool = False,

@@ -1,7 +1,7 @@
 """Model-agnostic meta-learning, trained on through every stage."""
 
 from cljax import parts
-from cljax.checks import ChunkSize, Positive, Speed, Steps, checked
+from cljax.checks import ChunkSize, Rates, Speed, Steps, checked
 from cljax.losses import cross_entropy
 from cljax.types import Learner, Loss, Model
 
@@ -11,7 +11,7 @@ def maml(
     model: Model,
     optimizer: parts.Optimizer,
     *,
-    inner_rate: Positive = 0.1,
+    inner_rate: Rates = 0.1,
     inner_steps: Steps = 1,
     test_steps: Steps = 3,
     first_order: bool = False,
@@ -30,7 +30,7 @@ def maml(
     It trains on through every stage, and does nothing to prevent forgetting.
 
     Args:
-        inner_rate: The inner loop's step size.
+        inner_rate: The inner loop's step size. In Python, a dict may give one for each layer.
         inner_steps: The inner loop's steps in training.
         test_steps: Its steps in testing.
         first_order: Leave second derivatives out of the meta-gradient.

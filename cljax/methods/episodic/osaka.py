@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 
 from cljax import parts, trees
-from cljax.checks import ChunkSize, Natural, Positive, Real, Speed, Steps, checked
+from cljax.checks import ChunkSize, Natural, Positive, Rates, Real, Speed, Steps, checked
 from cljax.losses import cross_entropy
 from cljax.types import Array, Episode, Info, Key, Learner, Loss, Model, State, Tree, record
 
@@ -42,7 +42,7 @@ def osaka(
     buffer_size: Natural = 50,
     compare: Literal["fast", "slow"] = "fast",
     modulate: Literal["loss", "update"] = "loss",
-    inner_rate: Positive = 0.1,
+    inner_rate: Rates = 0.1,
     inner_steps: Steps = 1,
     test_steps: Steps = 3,
     first_order: bool = True,

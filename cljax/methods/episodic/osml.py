@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 
 from cljax import buffers, parts, trees
-from cljax.checks import ChunkSize, Count, InputError, Positive, Speed, Steps, checked
+from cljax.checks import ChunkSize, Count, InputError, Positive, Rates, Speed, Steps, checked
 from cljax.losses import cross_entropy
 from cljax.types import (
     Array,
@@ -55,7 +55,7 @@ def osml(
     fresh: Literal["random", "copy"] = "random",
     memory_size: Count = 200,
     replay_size: Count = 2,
-    inner_rate: Positive = 0.1,
+    inner_rate: Rates = 0.1,
     inner_steps: Steps = 1,
     test_steps: Steps = 3,
     first_order: bool = True,
@@ -129,7 +129,7 @@ class _Osml(parts.Algorithm):
         def mixed(newcomers: Tree, logits: Array) -> Tree:
             blocks = trees.put(state.params, kept.known, newcomers)  # Dropped if the table is full.
             weights = jax.nn.softmax(logits, where=offered)
-            return _by_layer(lambda leaf, w: jnp.tensordot(w, leaf, 1), weights, blocks)
+            return _by_layer(lambda leaf, w: trees.combination(w, leaf), weights, blocks)
 
         def advance(index: Array, carry: Tree) -> Tree:
             params, backward = jax.vjp(mixed, *carry[0])

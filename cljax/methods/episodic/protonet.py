@@ -10,6 +10,7 @@ from cljax import parts
 from cljax.checks import ChunkSize, Positive, checked
 from cljax.losses import FLOOR, cross_entropy
 from cljax.methods.episodic import prototypes
+from cljax.trees import exact_product
 from cljax.types import Array, Batch, Key, Learner, Model, State, Tree
 
 
@@ -60,7 +61,7 @@ def protonet(
             return prototypes.logits(replace(support, x=known), asked, classes, scale)
         members = jax.nn.one_hot(support.y, classes) * support.mask[:, None]
         counts = members.sum(0)
-        means = members.T @ known / jnp.maximum(counts, 1)[:, None]
+        means = exact_product(members.T, known) / jnp.maximum(counts, 1)[:, None]
         distances = jnp.square(asked[:, None] - means[None]).sum(2)
         return jnp.where(counts[None] > 0, -scale * distances, FLOOR)
 

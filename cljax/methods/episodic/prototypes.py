@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from cljax.losses import FLOOR, cross_entropy
+from cljax.trees import exact_product
 from cljax.types import Array, Batch, Scalar
 
 
@@ -14,24 +15,24 @@ def logits(known: Batch, asked: Array, ways: int, scale: Scalar, refinements: in
     probabilities (Ren et al., 2018).
     """
     members, centre = _members(known, ways), _centre(known)
-    sums, asked = members.T @ _unit(known.x - centre), _unit(asked - centre)
+    sums, asked = exact_product(members.T, _unit(known.x - centre)), _unit(asked - centre)
 
     def against(sums: Array) -> Array:
-        return jnp.where(members.any(0)[None], scale * asked @ _unit(sums).T, FLOOR)
+        return jnp.where(members.any(0)[None], scale * exact_product(asked, _unit(sums).T), FLOOR)
 
     found = against(sums)
     for _ in range(refinements):
-        found = against(sums + jax.nn.softmax(found).T @ asked)
+        found = against(sums + exact_product(jax.nn.softmax(found).T, asked))
     return found
 
 
 def left_out_losses(known: Batch, ways: int, scale: Scalar) -> Array:
     """Each example's cross-entropy [N] under the prototypes of the others; 0 if it is alone."""
     members, features = _members(known, ways), _unit(known.x - _centre(known))
-    sums = members.T @ features
+    sums = exact_product(members.T, features)
     others = members.sum(0)[None] - members > 0
-    own = (features * _unit(members @ sums - features)).sum(1, keepdims=True)
-    cosines = jnp.where(members > 0, own, features @ _unit(sums).T)
+    own = (features * _unit(exact_product(members, sums) - features)).sum(1, keepdims=True)
+    cosines = jnp.where(members > 0, own, exact_product(features, _unit(sums).T))
     losses = cross_entropy(jnp.where(others, scale * cosines, FLOOR), known.y)
     return jnp.where((others & (members > 0)).any(1), losses, 0)
 

@@ -3,7 +3,7 @@
 import optax
 
 from cljax import parts
-from cljax.checks import ChunkSize, Positive, Steps, checked
+from cljax.checks import ChunkSize, Rates, Steps, checked
 from cljax.losses import cross_entropy
 from cljax.types import Episode, Key, Learner, Loss, Model, Tree
 
@@ -13,7 +13,7 @@ def reptile(
     model: Model,
     optimizer: parts.Optimizer,
     *,
-    inner_rate: Positive = 0.1,
+    inner_rate: Rates = 0.1,
     inner_steps: Steps = 3,
     test_steps: Steps = 20,
     transductive: bool = True,

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from cljax import parts, trees
-from cljax.checks import ChunkSize, Positive, Speed, Steps, checked
+from cljax.checks import ChunkSize, Rates, Speed, Steps, checked
 from cljax.losses import cross_entropy
 from cljax.types import Episode, Info, Key, Learner, Loss, Model, State
 
@@ -13,7 +13,7 @@ def tfs(
     model: Model,
     optimizer: parts.Optimizer,
     *,
-    inner_rate: Positive = 0.1,
+    inner_rate: Rates = 0.1,
     inner_steps: Steps = 1,
     test_steps: Steps = 3,
     first_order: bool = False,

@@ -114,7 +114,7 @@ def _scores(
         references = jax.lax.map(direction_of, stored, batch_size=_CHUNK)
 
         def score(unit: Array) -> Array:
-            largest = jnp.max(references @ unit, where=stored.mask, initial=-1)
+            largest = jnp.max(trees.exact_product(references, unit), where=stored.mask, initial=-1)
             return jnp.where(stored.mask.any(), 1 + largest, _FIRST_SCORE)
 
         def each() -> Array:

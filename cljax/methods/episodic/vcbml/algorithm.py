@@ -16,6 +16,7 @@ from cljax.checks import (
     Fraction,
     Natural,
     Positive,
+    Rates,
     Real,
     Speed,
     Steps,
@@ -84,7 +85,7 @@ def vcbml(
     concentration: Positive = 1.0,
     weight_samples: Natural = 1,
     test_samples: Natural = 0,
-    inner_rate: Positive = 0.1,
+    inner_rate: Rates = 0.1,
     inner_steps: Steps = 1,
     test_steps: Steps = 3,
     inner_kl_weight: Weight = 8e-5,
@@ -135,7 +136,7 @@ def vcbml(
         weight_samples: The draws of the weights behind each expectation in training; 0 uses the
             mean, which makes each component a point estimate.
         test_samples: The draws in testing; 0 uses the mean, which beats one or two draws.
-        inner_rate: The inner loop's step size.
+        inner_rate: The inner loop's step size. In Python, a dict may give one for each layer.
         inner_steps: The inner loop's steps in training.
         test_steps: Its steps in testing.
         inner_kl_weight: The weight of KL(adapted || component) in the inner loop.
@@ -276,8 +277,9 @@ class _Vcbml(parts.Algorithm):
     def inner(self, state: State) -> Inner:
         support = self.outer_support_weight
         is_unused = not isinstance(support, jax.Array) and support == 0
-        weights = self.inner_rate, self.inner_kl_weight, None if is_unused else support
-        return Inner(*weights, state.model_state, Packing.of(state.params))
+        packing = Packing.of(state.params)
+        rate, support = packing.spread(self.inner_rate), None if is_unused else support
+        return Inner(rate, self.inner_kl_weight, support, state.model_state, packing)
 
     def assign(
         self,

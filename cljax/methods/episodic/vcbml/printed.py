@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from cljax import crp, gaussian, parts
-from cljax.checks import ChunkSize, Count, Natural, Positive, Speed, Steps, Weight, checked
+from cljax.checks import ChunkSize, Count, Natural, Positive, Rates, Speed, Steps, Weight, checked
 from cljax.losses import cross_entropy
 from cljax.methods.episodic.vcbml.algorithm import vcbml
 from cljax.types import Array, Episode, Key, Learner, Loss, Model, Scalar, State
@@ -26,7 +26,7 @@ def vcbml_printed(
     test_samples: Natural = 0,
     nu: Weight = 0.01,
     prior_period: Count = 1,
-    inner_rate: Positive = 0.1,
+    inner_rate: Rates = 0.1,
     inner_steps: Steps = 1,
     test_steps: Steps = 3,
     first_order: bool = False,

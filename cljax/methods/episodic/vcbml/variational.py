@@ -5,7 +5,7 @@ not some for each leaf, which halves the time to compile.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -38,6 +38,14 @@ class Packing:
 
     def unpack(self, q: Gaussian) -> Gaussian:
         return jax.tree.map(self.unflatten, q)
+
+    def spread(self, rates: Tree) -> Scalar:
+        """A rate for each weight, from one for each layer. A single rate stays as it is."""
+        if not isinstance(rates, Mapping):
+            return rates
+        ones = jax.tree.unflatten(self.structure, map(jnp.ones, self.shapes))
+        each = jax.tree.map(jnp.multiply, trees.for_each_leaf("rate", rates, ones), ones)
+        return ravel_pytree(each)[0]
 
     def pack(self, q: Gaussian) -> Gaussian:
         mean, log_variance = ravel_pytree(q.mean)[0], ravel_pytree(q.log_variance)[0]
