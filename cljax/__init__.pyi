@@ -42,6 +42,7 @@ from .methods.episodic.plda import plda as plda
 from .methods.episodic.protonet import protonet as protonet
 from .methods.episodic.reptile import reptile as reptile
 from .methods.episodic.routed import routed as routed
+from .methods.episodic.sharpening import sharpened as sharpened
 from .methods.episodic.tfs import tfs as tfs
 from .methods.episodic.vcbml.algorithm import vcbml as vcbml
 from .methods.episodic.vcbml.printed import vcbml_printed as vcbml_printed

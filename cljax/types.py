@@ -70,10 +70,12 @@ class Prediction:
     Attributes:
         outputs: Logits, or regression outputs [C, N, D].
         weights: The components' weights, which sum to 1 [C].
+        scatter: Each one's `parts.log_scatter` of the support set [C], which `sharpened` reads.
     """
 
     outputs: Array
     weights: Array
+    scatter: Array | None = None
 
     def probabilities(self) -> Array:
         """The predictive distribution over classes [N, D]."""

@@ -19,7 +19,7 @@ _PLUS_SHUFFLED = {
 _PLUS_TWENTY = {"replay_size": 32, "logit_weight": 1.0, "rho": 0.0, "average_decay": 0.9997}
 
 # From Buzzega et al. (2020), for a memory of 500. They give none for joint, quantile, er-ace and
-# cls-er: `cljax.reproduce standard-mnist` tunes the rates of those that it runs.
+# cls-er, whose rates `cljax.reproduce standard-mnist` chose.
 _DOMAIN_SHIFT = {"batch_size": 128, "replay_size": 128, "memory_size": 500, "learning_rate": 0.2}
 _ROTATED: dict[str, Values] = {
     "ewc": {"learning_rate": 0.1, "strength": 0.7},
@@ -32,6 +32,7 @@ _ROTATED: dict[str, Values] = {
     "gem": {"learning_rate": 0.01},
     "mir": {"learning_rate": 0.1},
     "quantile-plus": _PLUS_TWENTY,
+    "joint": {"learning_rate": 0.4},
 }
 _PERMUTED: dict[str, Values] = {
     # These two strengths were chosen on validation images. EWC's published 0.7 is too weak.
@@ -46,6 +47,7 @@ _PERMUTED: dict[str, Values] = {
     "hal": {"learning_rate": 0.1, "feature_decay": 0.3, "feature_weight": 0.1},
     "der": {"logit_weight": 1.0},
     "derpp": {"logit_weight": 1.0},
+    "joint": {"learning_rate": 0.4},
 }
 _SPLIT: dict[str, Values] = {
     "ewc": {"strength": 90.0},
@@ -66,6 +68,7 @@ _SPLIT: dict[str, Values] = {
     "icarl": {"learning_rate": 0.1},
     "mir": {"learning_rate": 0.05},
     "gdumb": {"learning_rate": 0.05},
+    **{name: {"learning_rate": 0.1} for name in ("joint", "quantile", "er-ace", "cls-er")},
 }
 
 # Mammoth's Split CIFAR-100, as in Boschini et al. (2022).
@@ -89,8 +92,31 @@ _MAMMOTH_METHODS: dict[str, Values] = {
     "gdumb": {"learning_rate": 0.05, "weight_decay": 1e-6, "fit_epochs": 250, "epochs": 1},
 }
 
+# What the sweeps of `cljax.reproduce` chose on validation data, where that is not the default.
+_CHOSEN_ON_BANKING: dict[str, Values] = {
+    "lwf": {"learning_rate": 1e-4},
+    **{name: {"learning_rate": 3e-4} for name in ("er", "mas", "gem")},
+}
+_CHOSEN_FROM_SCRATCH = SHORT_RUN | {
+    "osaka": SHORT_RUN["osaka"] | {"modulation": 2.5},
+    "reptile": {"inner_rate": 0.3},
+    "protonet": SHORT_RUN["protonet"] | {"scale": 5.0},
+    "routed": {"scale": 5.0},
+}
+_CHOSEN_ON_FEATURES = SHORT_RUN | {
+    **{
+        name: SHORT_RUN.get(name, {}) | {"inner_rate": 0.3}
+        for name in ("toe", "tfs", "ftml", "osml", "osaka", "maml", "anil", "reptile")
+    },
+    "dpmm": SHORT_RUN["dpmm"] | {"learning_rate": 3e-3},
+    "protonet": SHORT_RUN["protonet"] | {"scale": 10.0},
+    "routed": {"scale": 10.0},
+}
+_VCBMLS = ("vcbml", "vcbml-delta", "vcbml-map", "vcbml-nor")
+
 _AS_PUBLISHED: dict[str, Values] = {
-    "osaka": {"first_order": True, "buffer_size": 50},
+    "dpmm": {"concentration": 1.0},
+    "osaka": {"first_order": True, "buffer_size": 50, "modulation": 0.25},
     "osml": {"first_order": True},
     "bomvi": {"log_variance": -5.0, "nu": 1.0, "means": "one"},
     "anil": {"inner_steps": 5, "test_steps": 10},
@@ -144,9 +170,10 @@ _FOUR_DOMAINS = Benchmark(
     summary="Zhang et al.'s: Omniglot, CIFAR-FS, miniImageNet and VGG Flowers",
     datasets=("omniglot", "cifar_fs", "mini_imagenet", "vgg_flowers"),
     defaults=FEW_SHOT,
-    methods=SHORT_RUN,
+    methods=_CHOSEN_FROM_SCRATCH,
     budgets={"paper": _ZHANG, "long": _LONG, "gpu": _ONE_GPU},
-    method_budgets={(method, "paper"): values for method, values in _AS_PUBLISHED.items()},
+    method_budgets={(method, "paper"): values for method, values in _AS_PUBLISHED.items()}
+    | {(method, "cpu"): {"sharpness": 2.0} for method in _VCBMLS},
 )
 _ON_DINOV2 = {
     "encoder": "facebook/dinov2-small",
@@ -251,6 +278,7 @@ BENCHMARKS = {
         scenario="splits",
         count=7,
         defaults=_FROM_FILES | {"encoder": "sentence-transformers/all-MiniLM-L6-v2"},
+        methods=_CHOSEN_ON_BANKING,
         method_budgets={("ranpac-adapted", "gpu"): _TUNED_ON_A_GPU | {"max_tokens": 64}},
     ),
     "pacs": Benchmark(
@@ -287,6 +315,7 @@ BENCHMARKS = {
         _FOUR_DOMAINS,
         summary="the same four in turn, from a pretrained DINOv2, with the paper's inner loop",
         defaults=_FOUR_DOMAINS.defaults | _ZHANG_INNER_LOOP | _ON_DINOV2,
+        methods=_CHOSEN_ON_FEATURES,
         budgets={},
         method_budgets={},
     ),

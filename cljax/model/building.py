@@ -19,6 +19,7 @@ from cljax.engine.evaluation import SCORES
 from cljax.engine.history import Run
 from cljax.engine.in_numpy import NumpyPiecemeal
 from cljax.engine.piecemeal import Piecemeal
+from cljax.methods.episodic.sharpening import sharpened
 from cljax.methods.registry import method_named
 from cljax.methods.wrappers import averaged, in_running_units, in_units
 from cljax.model.defaults import OWN
@@ -156,6 +157,8 @@ def recipe_of(
             other = "er" if spec.family == "stream" else "maml"
             raise InputError(f"{spec.method} takes no loss, so it only classifies: try {other}")
         static["loss"] = loss
+    if "sharpness" in general and schema.regression:
+        raise InputError("--sharpness scales a classifier's logits, and these data have no classes")
     optimizer = spec.general("optimizer"), spec.general("schedule")
     if "momentum" in general and optimizer[0] != "sgd":
         raise InputError(f"--momentum is for --optimizer sgd, and this run's is {optimizer[0]}")
@@ -359,6 +362,8 @@ def _builder(
             raise InputError(f"{name} should return a cljax.Learner, not {learner!r:.60}")
         if "average_decay" in general:
             learner = averaged(learner, decay=general["average_decay"])
+        if "sharpness" in general:
+            learner = sharpened(learner, sharpness=general["sharpness"])
         learner = in_running_units(
             learner, features=units.running, targets=running_targets, knee=units.knee
         )

@@ -64,6 +64,7 @@ _CLOSED_FORM_ORDERED = 100  # Each step's prediction needs a solve.
 
 # With their own papers' values, these learn almost nothing in a short run.
 SHORT_RUN: dict[str, Values] = {
+    "dpmm": {"concentration": 10.0},
     "osaka": {"first_order": False, "buffer_size": 4},
     "osml": {"first_order": False},
     "bomvi": {"log_variance": -10.0},
@@ -75,7 +76,7 @@ FEW_SHOT: Values = {
     "kl_phi_scale": 1e-5,
     "outer_support_weight": 0.0,
     "means": "two",
-    "test_input_scale": 0.001,
+    "test_input_scale": 0.004,
 }
 
 _FITTED = {"network": None, "width": None, "epochs": None}  # Chosen once the data are read.
@@ -112,10 +113,11 @@ def presets(method: str, preset: Benchmark, budget: str, given: Values) -> Value
     chosen = layers | last | given
     if chosen.get("encoder"):
         rates = {n: v for n, v in entry.suggested.items() if n in ENCODED}
-        own = preset.defaults if "encoder" in preset.defaults else {}
+        own = preset.defaults | preset.methods.get(method, {})
+        own = own if "encoder" in preset.defaults else {}
         layers |= {n: own.get(n, v) for n, v in ENCODED.items()} | rates
         layers |= ENCODED_METHODS.get(method, {})
-        last |= {"network": ENCODED_NETWORKS[entry.family], "augment": False}
+        last |= {"network": ENCODED_NETWORKS[entry.family], "augment": False, "sharpness": 0.0}
     if entry.family == "stream" and (chosen.get("order") == "given" or given.get("time_column")):
         layers |= ORDERED | ({} if entry.needs.optimizer else {"batch_size": _CLOSED_FORM_ORDERED})
         is_plain = given.get("optimizer", "sgd") == "sgd" and "lora_rank" not in given

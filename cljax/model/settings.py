@@ -221,6 +221,13 @@ GENERAL = {
         "ways": _setting(Count, 5, "The classes in an episode.", _FEEDS | _SHOWN),
         "shots": _setting(Count, 5, "The support examples of each class.", _FEEDS | _SHOWN),
         "queries": _setting(Count, 5, "The queries of each class in training.", _FEEDS),
+        "sharpness": _setting(
+            Weight,
+            0.0,
+            "Calibrate: scale the logits by this, times the support features' variance between "
+            "classes over that within them; 0 leaves them as they are.",
+            Kind.TRACED | _TRAINS | _TUNED,
+        ),
         "test_episodes": _setting(Count, 100, "The test episodes of each domain.", _FEEDS),
         "test_queries": _setting(Count, 15, "The queries of each class in testing.", _FEEDS),
         **_SHARED,

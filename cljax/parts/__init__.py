@@ -28,6 +28,7 @@ from cljax.parts.meta_learning import (
     Network,
     feature_learner,
     is_real,
+    log_scatter,
     meta_gradient,
     meta_learner,
     only,
@@ -40,7 +41,6 @@ from cljax.parts.mixing import (
     gated,
     initial_copies,
     learn_shares,
-    log_scatter,
     mixture_of,
     weighted_means,
 )

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from cljax import trees
 from cljax.adaptation import adapt
-from cljax.losses import cross_entropy
+from cljax.losses import cross_entropy, masked_mean
 from cljax.parts.steps import Optimizer, descend, initial_state, mean_loss
 from cljax.types import (
     Array,
@@ -132,8 +132,33 @@ class InnerLoop:
         self, key: Key, state: State, x: Array, *, support: Batch | None = None
     ) -> Prediction:
         """A learner's `predict`, where `state.params` is the starting point."""
-        outputs, _ = self.test(state.params, key, state.model_state, required(support), x)
-        return Prediction(outputs=outputs[None], weights=jnp.ones(1))
+        data = state.model_state, required(support)
+        outputs, _ = self.test(state.params, key, *data, x)
+        scatter = log_scatter(self.network.model, key, state.params, *data)
+        return Prediction(outputs=outputs[None], weights=jnp.ones(1), scatter=scatter[None])
+
+
+def log_scatter(model: Model, key: Key, params: Tree, model_state: Tree, support: Batch) -> Array:
+    """The log of the share of the support features' variance that lies within classes.
+
+    Any component can fit a few examples, but only the right one starts with them in tight
+    classes. With one shot, or a model that has no `features`, all components score the same.
+    """
+    if model.features is None:
+        return jnp.zeros(())
+    mode = Mode(stochastic=False, statistics="batch")
+    features, _ = model.features(key, params, model_state, support.x, mode=mode, mask=support.mask)
+    features, y = features.reshape(len(features), -1), support.y.reshape(len(features), -1)
+
+    def variance(together: Array) -> Array:
+        members = together & support.mask[None]
+        means = trees.exact_product(members, features) / jnp.maximum(
+            members.sum(1, keepdims=True), 1
+        )
+        return masked_mean(jnp.square(features - means).sum(1), support.mask)
+
+    same = (y[:, None] == y[None]).all(2)
+    return jnp.log(variance(same) / (variance(jnp.ones_like(same)) + 1e-12) + 1e-3)
 
 
 def is_real(episodes: Episode) -> Array:
@@ -233,6 +258,7 @@ def feature_learner(
     def predict(key: Key, state: State, x: Array, *, support: Batch | None = None) -> Prediction:
         data = state.model_state, required(support), x, jnp.ones(len(x), bool)
         found = outputs(False, key, state.params, *data)
-        return Prediction(outputs=found[None], weights=jnp.ones(1))
+        scatter = log_scatter(model, key, state.params, *data[:2])
+        return Prediction(outputs=found[None], weights=jnp.ones(1), scatter=scatter[None])
 
     return meta_learner(model, optimizer, jax.value_and_grad(query_loss), predict, chunk_size)

@@ -7,10 +7,9 @@ import jax.numpy as jnp
 import optax
 
 from cljax import crp, trees
-from cljax.losses import masked_mean
-from cljax.parts.meta_learning import InnerLoop, required
+from cljax.parts.meta_learning import InnerLoop, log_scatter, required
 from cljax.parts.steps import Optimizer, update
-from cljax.types import Array, Batch, Episode, Key, Mode, Model, Scalar, State, Tree
+from cljax.types import Array, Batch, Episode, Key, Model, Scalar, State, Tree
 
 
 def initial_copies(
@@ -105,26 +104,3 @@ def contend(
     data = state.model_state, required(support)
     outputs, loss = inner.test(params, key, *data, x)
     return outputs, loss + log_scatter(inner.network.model, key, params, *data)
-
-
-def log_scatter(model: Model, key: Key, params: Tree, model_state: Tree, support: Batch) -> Array:
-    """The log of the share of the support features' variance that lies within classes.
-
-    Any component can fit a few examples, but only the right one starts with them in tight
-    classes. With one shot, or a model that has no `features`, all components score the same.
-    """
-    if model.features is None:
-        return jnp.zeros(())
-    mode = Mode(stochastic=False, statistics="batch")
-    features, _ = model.features(key, params, model_state, support.x, mode=mode, mask=support.mask)
-    features, y = features.reshape(len(features), -1), support.y.reshape(len(features), -1)
-
-    def variance(together: Array) -> Array:
-        members = together & support.mask[None]
-        means = trees.exact_product(members, features) / jnp.maximum(
-            members.sum(1, keepdims=True), 1
-        )
-        return masked_mean(jnp.square(features - means).sum(1), support.mask)
-
-    same = (y[:, None] == y[None]).all(2)
-    return jnp.log(variance(same) / (variance(jnp.ones_like(same)) + 1e-12) + 1e-3)

@@ -1,7 +1,6 @@
 """A Dirichlet process mixture of MAML's starting points."""
 
 from dataclasses import replace
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -170,7 +169,12 @@ class _Dpmm(parts.Algorithm):
     def predict(
         self, key: Key, state: State, x: Array, *, support: Batch | None = None
     ) -> Prediction:
-        one = partial(parts.contend, self.inner, key, state, support, x)
+        def one(params: Tree) -> tuple[Array, ...]:
+            data = state.model_state, parts.required(support)
+            scatter = parts.log_scatter(self.model, key, params, *data)
+            return *parts.contend(self.inner, key, state, support, x, params), scatter
+
         is_open = self.slots < state.extras.opened
-        outputs, misfits = trees.map_over(one, state.params, vectorize=self.batched, active=is_open)
-        return Prediction(outputs=outputs, weights=jax.nn.softmax(-misfits, where=is_open))
+        found = trees.map_over(one, state.params, vectorize=self.batched, active=is_open)
+        weights = jax.nn.softmax(-found[1], where=is_open)
+        return Prediction(outputs=found[0], weights=weights, scatter=found[2])

@@ -3,16 +3,18 @@
 import contextlib
 import math
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import filelock
 import jax
+import numpy as np
 
+from cljax import parts, trees
 from cljax.checks import InputError
-from cljax.data import Stream
+from cljax.data import Dataset, Stream
 from cljax.engine.compiler import cache_compilations
 from cljax.engine.devices import forget_programs, layout_of
 from cljax.engine.history import Record
@@ -25,9 +27,9 @@ from cljax.methods.registry import METHODS
 from cljax.model import building
 from cljax.model.defaults import Values
 from cljax.model.staging import schema_of
-from cljax.studies.papers import entries, oracle
+from cljax.studies.papers import calibration, entries, oracle
 from cljax.studies.papers.recipes import Recipe
-from cljax.types import State
+from cljax.types import Episode, Prediction, State
 
 
 def complete(out: Path, recipe: Recipe, budget: str, options: Options) -> None:
@@ -51,13 +53,15 @@ def complete(out: Path, recipe: Recipe, budget: str, options: Options) -> None:
         while seeds := entries.missing_seeds(recipe, entry)[:width]:
             streams = run.streams_of(replace(config, seeds=seeds), datasets)
             states: dict[str, State] = {}
-            at_end = states.__setitem__ if recipe.oracle else None
+            at_end = states.__setitem__ if recipe.oracle or recipe.calibration else None
             executor = Executor(console, saver, at_end=at_end)
             records = run.run_seeds(
                 config, streams, executor, options, every_stage=episodic, may_diverge=True
             )
             for seed, record in zip(seeds, records, strict=True):
-                found = _findings(config, record, streams[seed], states.get(f"seed-{seed}"))
+                found = _findings(record, streams[seed])
+                if at_end and not record.failure:
+                    found |= _studies(recipe, config, datasets, seed, states[f"seed-{seed}"])
                 entry["seeds"][str(seed)] = jax.tree.map(_rounded, found)
             entries.write(out, recipe, entry)
     if episodic:
@@ -108,10 +112,8 @@ def _checkpoints(out: Path, recipe: Recipe) -> Path:
     return out / "checkpoints" / recipe.name
 
 
-def _findings(
-    config: Config, record: Record, stream: Stream, state: State | None
-) -> dict[str, Any]:
-    """What an entry keeps of one seed. With the final `state`, the oracle's figures too."""
+def _findings(record: Record, stream: Stream) -> dict[str, Any]:
+    """What an entry keeps of one seed."""
     if record.failure:
         return {"failure": record.failure}
     found: dict[str, Any] = {
@@ -121,9 +123,42 @@ def _findings(
         found["by_domain"] = results.tables_of(record, stream)
     elif not (seen := stream.trained.any(0)).all():
         found["seen_accuracies"] = record.latest()[seen].tolist()
-    if state is not None:
-        learner = building.final_learner(config, schema_of(stream.numbering.datasets[0]))
-        found["oracle"] = oracle.accuracies(learner, state, stream)
+    return found
+
+
+def _studies(
+    recipe: Recipe, config: Config, datasets: Sequence[Dataset], seed: int, state: State
+) -> dict[str, Any]:
+    """What a recipe asks of a seed's final state."""
+    plain = config.with_settings({"sharpness": 0.0})
+    predict = jax.jit(building.final_learner(plain, schema_of(datasets[0])).predict)
+
+    def predictions(**changes: Any) -> list[tuple[Prediction, Episode]]:
+        """Each domain's test episodes and their predictions, along a leading axis."""
+        stream = run.streams_of(replace(config.with_settings(changes), seeds=[seed]), datasets)[
+            seed
+        ]
+        by_domain = []
+        for test in stream.tests:
+            batches = map(jax.device_get, stream.iterate(test))
+            episodes = [trees.take(b, i) for b in batches for i in range(parts.is_real(b).sum())]
+            found = [
+                (predict(jax.random.key(i), state, each.query.x, support=each.support), each)
+                for i, each in enumerate(episodes)
+            ]
+            by_domain.append(jax.tree.map(lambda *leaves: np.stack(leaves), *found))
+        return by_domain
+
+    state, found = jax.device_put(state), {}
+    tests = predictions()
+    if recipe.oracle:
+        is_open = parts.mixture_of(state).is_open
+        found["oracle"] = oracle.accuracies(tests, is_open, config.settings["sharpness"])
+    if recipe.calibration:
+        half = max(config.settings["test_episodes"] // 2, 1)
+        found["calibration"] = calibration.study(
+            predictions(test_split="val", test_episodes=half), tests
+        )
     return found
 
 

@@ -44,7 +44,8 @@ def check(
 ) -> None:
     """Refuses an entry that was made with other settings or, if their summaries are given, data."""
     config, tuning = recipe.config(budget), recipe.tuning(budget)
-    stored = asdict(config) | {"settings": entry["settings"]}
+    swept = {name: config.settings[name] for name in (recipe.tuned_as or recipe).grid}
+    stored = asdict(config) | {"settings": entry["settings"] | swept}  # No run had their presets.
     stored["data"] = {name: {"sha256": digest} for name, digest in entry.get("data", {}).items()}
     if tuning and "sweep" in entry:
         tried = entry["sweep"]["candidates"]

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from cljax.experiment.presets import BENCHMARKS
 from cljax.experiment.results_table import over_seeds
-from cljax.model.settings import flag
+from cljax.model.resolution import dataset_names
 from cljax.studies.papers import entry_cells as cells
 from cljax.studies.papers import published_vcbml as published
 from cljax.studies.papers.entries import Entries, Entry
@@ -76,6 +77,7 @@ def table_2(entries: Entries) -> str:
         [stage, f"`{name}`", *_each(entry, stage), *_theirs(published.TABLE_2.get((stage, name)))]
         for stage in (1, 4)
         for name, entry in entries.items()
+        if entry["seeds"]
     )
     return markdown(("After stage", "Method", *_ours_and_theirs(*DOMAINS)), rows)
 
@@ -85,17 +87,43 @@ def forgetting(method: str, entry: Entry) -> list[Any]:
     return [f"`{method}`", _each_seed(entry, AVERAGE), _each_seed(entry, "forgetting")]
 
 
-@by_entry("Method", *reversed(DOMAINS), "Mean", "Forgetting")
-def reverse_order(method: str, entry: Entry) -> list[Any]:
-    mean = _cell(entry, 4, slice(4))
-    return [f"`{method}`", *_each(entry, 4), mean, _each_seed(entry, "forgetting")]
+@by_entry("Order", "Method", *DOMAINS, "Mean", "Forgetting", "Components")
+def orders(key: tuple[str, str], entry: Entry) -> list[Any]:
+    names = dataset_names(BENCHMARKS[entry["benchmark"]], entry["settings"])
+    means = dict(zip(names, _final_means(entry), strict=True))
+    figures = ours(entry, AVERAGE), ours(entry, "forgetting"), _components(entry)
+    each = (means[name] for name in BENCHMARKS[entry["benchmark"]].datasets)
+    return [key[0], f"`{key[1]}`", *each, *figures]
 
 
-@by_entry("Method", "NLL, nats", "Calibration error", "Tuning chose")
-def uncertainty(method: str, entry: Entry) -> list[Any]:
-    scores = ("negative_log_likelihood", "calibration_error")
-    flags = " ".join(f"`{flag(name)} {value:g}`" for name, value in cells.chosen(entry).items())
-    return [f"`{method}`", *(_cell(entry, 4, slice(4), score) for score in scores), flags]
+@by_entry("Method", "Validation mean at each nu", "Seeds", "Mean", "Forgetting")
+def kl_weight(name: str, entry: Entry) -> list[Any]:
+    sweep = entry["sweep"]
+    scores = zip(sweep["candidates"], sweep["validation_accuracy"], strict=True)
+    tried = (f"{c['nu']:g}: {100 * (s[0] or np.nan):.1f}" for c, s in scores if "nu" in c)
+    figures = ours(entry, AVERAGE), ours(entry, "forgetting")
+    return [f"`{name}`", "; ".join(tried), len(entry["seeds"]), *figures]
+
+
+@by_entry("Concentration", "Components", "Mean", "Forgetting")
+def concentration(alpha: float, entry: Entry) -> list[Any]:
+    return [f"{alpha:g}", _components(entry), ours(entry, AVERAGE), ours(entry, "forgetting")]
+
+
+def uncertainty(entries: Entries) -> str:
+    """The calibration error, and in brackets the NLL, of the seeds that were studied."""
+    rows = []
+    for method, entry in entries.items():
+        if seeds := [s["calibration"] for s in entry["seeds"].values() if "calibration" in s]:
+            figures = (
+                f"{over_seeds([seed[remedy]['calibration_error'] for seed in seeds])} "
+                f"({np.mean([seed[remedy]['loss'] for seed in seeds]):.2f})"
+                for remedy in ("none", "temperature", "sharpened")
+            )
+            factors = ", ".join(f"{seed['sharpened']['factor']:g}" for seed in seeds)
+            rows.append([f"`{method}`", len(seeds), *figures, factors])
+    header = "Method", "Seeds", "No remedy", "One temperature", "Sharpened", "Sharpness"
+    return markdown(header, rows)
 
 
 def separation(entries: Entries) -> str:
@@ -113,9 +141,11 @@ def separation(entries: Entries) -> str:
 
 def final(entries: Entries) -> str:
     """Each method after the last stage, and any `vcbml`'s lead over it on the same seeds."""
-    lead = ["`vcbml`'s lead"] if "vcbml" in entries else []
+    lead = ["`vcbml`'s lead"] if entries.get("vcbml", {}).get("seeds") else []
     rows = []
     for name, entry in entries.items():
+        if not entry["seeds"]:
+            continue
         row = [f"`{name}`", *_final_means(entry), ours(entry, AVERAGE)]
         if lead:
             gain = cells.paired(per_seed(entries["vcbml"], AVERAGE), per_seed(entry, AVERAGE))
@@ -136,7 +166,6 @@ def oracle(entries: Entries) -> str:
     for setting, entry in entries.items():
         seeds = [seed["oracle"] for seed in entry["seeds"].values() if "oracle" in seed]
         if not seeds:
-            rows.append([setting, "Not stored: delete the entry's file to run it again", *[""] * 6])
             continue
         found = {rule: np.array([seed[rule] for seed in seeds]) for rule in rules}
         for rule, values in found.items():

@@ -4,16 +4,15 @@ No learner can reach these figures, since it is not given the labels that it mus
 the only module that lets them near a prediction.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from cljax import parts, trees
-from cljax.data import Stream
 from cljax.losses import cross_entropy, masked_mean
-from cljax.types import Array, Batch, Episode, Key, Learner, Prediction, State
+from cljax.methods.episodic.sharpening import sharpen
+from cljax.types import Array, Batch, Episode, Prediction
 
 
 def episode_accuracies(prediction: Prediction, query: Batch, is_open: Array) -> dict[str, Array]:
@@ -29,6 +28,7 @@ def episode_accuracies(prediction: Prediction, query: Batch, is_open: Array) -> 
     def loss(outputs: Array) -> Array:
         return masked_mean(cross_entropy(outputs, query.y), query.mask)
 
+    is_open &= prediction.weights > 0  # One that the inputs rule out has no outputs.
     weights = jax.nn.softmax(-jax.vmap(loss)(prediction.outputs), where=is_open)
     return {
         "support": accuracy(prediction.probabilities()),
@@ -37,20 +37,17 @@ def episode_accuracies(prediction: Prediction, query: Batch, is_open: Array) -> 
     }
 
 
-def accuracies(learner: Learner, state: State, stream: Stream) -> dict[str, list[float]]:
-    """For each rule, the mean of `episode_accuracies` over each domain's test episodes."""
+def accuracies(
+    by_domain: Sequence[tuple[Prediction, Episode]], is_open: Array, sharpness: float
+) -> dict[str, list[float]]:
+    """For each rule, the mean of `episode_accuracies` over each domain's stacked episodes."""
 
     @jax.jit
-    def one(key: Key, state: State, episode: Episode) -> dict[str, Array]:
-        prediction = learner.predict(key, state, episode.query.x, support=episode.support)
-        return episode_accuracies(prediction, episode.query, parts.mixture_of(state).is_open)
+    @jax.vmap
+    def one(prediction: Prediction, episode: Episode) -> dict[str, Array]:
+        if sharpness:
+            prediction = sharpen(prediction, episode.support, sharpness)
+        return episode_accuracies(prediction, episode.query, is_open)
 
-    state, by_domain = jax.device_put(state), []
-    for test in stream.tests:
-        batches = map(jax.device_get, stream.iterate(test))
-        episodes = (trees.take(b, i) for b in batches for i in range(parts.is_real(b).sum()))
-        by_domain.append([one(jax.random.key(i), state, each) for i, each in enumerate(episodes)])
-    return {
-        rule: [float(np.mean([each[rule] for each in domain])) for domain in by_domain]
-        for rule in by_domain[0][0]
-    }
+    found = [one(*domain) for domain in by_domain]
+    return {rule: [float(domain[rule].mean()) for domain in found] for rule in found[0]}

@@ -21,8 +21,9 @@ class Recipe:
         tuned_as: The recipe whose choice this one takes instead.
         tuning_seeds: How many seeds, counting up from `TUNING_SEED`, score each candidate.
         budget: One that takes the place of the command's, unless that is "smoke".
-        published: Settings that keep their published values, whatever the preset has.
+        tuning_domains: The data sets on which an episodic method's candidates are scored.
         oracle: Also store what mixing its components by the query labels would score.
+        calibration: Also store its calibration with and without `cljax.sharpened`.
     """
 
     method: str
@@ -34,17 +35,18 @@ class Recipe:
     tuned_as: "Recipe | None" = None
     tuning_seeds: int = 1
     budget: str = ""
-    published: dict[str, Any] = field(default_factory=dict)
+    tuning_domains: str = "omniglot,cifar_fs"
     oracle: bool = False
+    calibration: bool = False
 
     def config(self, budget: str, **more: Any) -> Config:
         budget = budget if budget == "smoke" else self.budget or budget
-        given = self.published | self.given | more
+        given = self.given | more
         seeds = range(self.seeds)
         return resolve(self.method, self.benchmark, budget=budget, seeds=seeds, given=given)
 
     def tuning(self, budget: str) -> Config | None:
-        """The sweep, if any. Episodes use two short stages, or the published settings."""
+        """The sweep, if any. Episodes use short stages, or the published settings."""
         config = self.config(budget)
         episodic = config.family == "episodic"
         if not self.grid or (episodic and config.budget == "paper"):
@@ -52,7 +54,7 @@ class Recipe:
         if episodic:
             episodes = min(config.settings["episodes"], _TUNING_EPISODES.get(self.benchmark, 400))
             short = {"episodes": episodes, "test_episodes": config.settings["test_episodes"] // 2}
-            config = self.config(budget, domains="omniglot,cifar_fs", **short)
+            config = self.config(budget, domains=self.tuning_domains, **short)
         sweep = {name: list(options) for name, options in self.grid.items()}
         seeds = [TUNING_SEED + index for index in range(self.tuning_seeds)]
         return replace(config, seeds=seeds, sweep=sweep)

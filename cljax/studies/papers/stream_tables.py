@@ -52,7 +52,7 @@ def _stored(entry: Entry) -> str:
 @by_entry("Method", "Held out", *_BESIDE)
 def table_1(key: tuple[str, int], entry: Entry) -> list[Any]:
     method, angle = key
-    return [f"`{method}`", f"{angle}°", *_both(entry, *published.TABLE_1[method][angle])]
+    return [f"`{method}`", f"{angle}°", *_both(entry, *published.TABLE_1[entry["method"]][angle])]
 
 
 @by_entry("alpha", *_BESIDE)

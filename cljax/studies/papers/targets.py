@@ -33,6 +33,8 @@ _SPLIT_RATES = (0.01, 0.03, 0.1)
 _ADAM_RATES = (1e-4, 3e-4, 1e-3, 3e-3)
 _LINEAR_RATES = (3e-4, 1e-3, 3e-3, 1e-2)
 _UNPUBLISHED = ("quantile", "er-ace", "cls-er")
+_PRINTED: dict[str, Any] = {"estimator": "variance", "risks": "batch"}
+_AS_PRINTED = "quantile --estimator variance --risks batch"
 _PROBE: dict[str, Any] = {"network": "linear", "epochs": 10, "schedule": "cosine"}
 
 
@@ -137,7 +139,7 @@ _ON_FEATURES = {
 def _episodic(method: str, seconds: float, seeds: int = 1, **own: tuple[float, float]) -> Recipe:
     """Every method chooses among two rates and two values of one setting of its own."""
     grid: dict[str, Any] = {"learning_rate": (3e-3, 1e-2)} | (own or {"inner_rate": (0.1, 0.3)})
-    return Recipe(method, "four-domains", seeds, seconds, grid=grid)
+    return Recipe(method, "four-domains", seeds, seconds, grid=grid, calibration=True)
 
 
 def _encoded(method: str, seconds: float, **own: tuple[float, float]) -> Recipe:
@@ -149,7 +151,7 @@ def _encoded(method: str, seconds: float, **own: tuple[float, float]) -> Recipe:
 def _like(recipe: Recipe, method: str = "", seeds: int = 1, **given: Any) -> Recipe:
     """A variant that takes the choice of a recipe's sweep."""
     variant = replace(recipe, method=method or recipe.method, seeds=seeds, given=given)
-    return replace(variant, grid={}, tuned_as=recipe, oracle=False)
+    return replace(variant, grid={}, tuned_as=recipe, oracle=False, calibration=False)
 
 
 def _plda(seconds: float = 30, seeds: int = 1, **given: Any) -> Recipe:
@@ -160,9 +162,13 @@ def _by_method(*recipes: Recipe) -> Recipes:
     return {recipe.method: recipe for recipe in recipes}
 
 
-_VCBML = replace(
-    _episodic("vcbml", 700, 3, nu=(0.01, 0.1)), oracle=True, published={"kl_phi_scale": 8e-5}
-)
+def _shared(method: str, components: int, seeds: int) -> Recipe:
+    """Too few components for the data sets, so the KL's weight is chosen on all four."""
+    given, grid = {"components": components}, {"nu": (0.001, 0.01, 0.1, 1.0)}
+    return Recipe(method, "four-domains", seeds, 300, given, grid, tuning_domains="all")
+
+
+_VCBML = replace(_episodic("vcbml", 400, 3, nu=(0.01, 0.1)), oracle=True)
 _FOUR = _by_method(
     _episodic("toe", 300),
     _episodic("tfs", 300),
@@ -171,6 +177,7 @@ _FOUR = _by_method(
     _episodic("dpmm", 900, 3, concentration=(1.0, 10.0)),
     _episodic("osaka", 400, modulation=(0.25, 2.5)),
     _episodic("bomvi", 350, nu=(0.01, 0.1)),
+    replace(_episodic("vcbml-printed", 900), calibration=False),
     _VCBML,
     _episodic("maml", 300, 3),
     _episodic("anil", 170),
@@ -194,29 +201,30 @@ _ENCODED = _by_method(
     _plda(seeds=3),
 )
 _BY_SIZE = {
-    1: replace(_VCBML, seeds=1, seconds=480, oracle=False, given={"components": 1}),
-    **{size: _like(_VCBML, components=size) for size in (2, 4)},
+    1: _shared("vcbml", 1, 3),
+    2: _shared("vcbml", 2, 1),
+    4: _like(_VCBML, components=4),
     6: _VCBML,
 }
-_NEAREST_THE_CODE = {
-    "objective": "separate",
-    "model_inputs": False,
-    "test_input_scale": 1.0,
-    "trial_margin": 0.03,
+_ORDERS = {
+    "Reversed": "vgg_flowers,mini_imagenet,cifar_fs,omniglot",
+    "Omniglot third": "cifar_fs,vgg_flowers,omniglot,mini_imagenet",
 }
-_WITHOUT_INPUTS = replace(_VCBML, given=_NEAREST_THE_CODE, oracle=False)
-_REVERSED = "vgg_flowers,mini_imagenet,cifar_fs,omniglot"
 _ROUTED = _episodic("routed", 330, 3, scale=(3.0, 5.0))
 _SWITCHING = "four-domains-switching"
 
 TARGETS = {
     "quantile-table-1": Target(
-        "seven methods by four held-out angles",
+        "seven methods, and quantile replay as printed, by four held-out angles",
         stream.table_1,
         {
             (method, angle): _rotated(method, 3 if method == "gss" else 10, held_out=str(angle))
             for method, angles in published_quantile.TABLE_1.items()
             for angle in angles
+        }
+        | {
+            (_AS_PRINTED, angle): _rotated("quantile", 10, held_out=str(angle), **_PRINTED)
+            for angle in published_quantile.TABLE_1["quantile"]
         },
     ),
     "quantile-table-2": Target(
@@ -238,9 +246,14 @@ TARGETS = {
         stream.fair,
         # The best rates are near the edge of stability, where one seed's score is largely luck.
         {
-            (order, name): replace(_rotated(name, 5, *_RATES, order=order, **cut), tuning_seeds=3)
+            (order, row): replace(
+                _rotated(name, 5, *_RATES, order=order, **cut | own), tuning_seeds=3
+            )
             for order, cut in (("shuffled", {"pieces": 6}), ("sequential", {}))
-            for name in published_quantile.TABLE_1
+            for row, name, own in (
+                *((name, name, {}) for name in published_quantile.TABLE_1),
+                (_AS_PRINTED, "quantile", _PRINTED),
+            )
         },
     ),
     "quantile-theory": Target(
@@ -265,7 +278,7 @@ TARGETS = {
         },
     ),
     "vcbml-table-1": Target(
-        "twelve methods: the mean over the data sets so far",
+        "thirteen methods: the mean over the data sets so far",
         episodic.by_stage("Method", published_vcbml.TABLE_1),
         _FOUR,
     ),
@@ -287,12 +300,34 @@ TARGETS = {
         "the components' weights on each data set", episodic.separation, {"vcbml": _VCBML}
     ),
     "vcbml-order": Target(
-        "the data sets in reverse order",
-        episodic.reverse_order,
-        {name: _like(_FOUR[name], domains=_REVERSED) for name in ("maml", "vcbml")},
+        "the data sets in other orders",
+        episodic.orders,
+        {
+            (order, name): _like(_FOUR[name], domains=domains)
+            for order, domains in _ORDERS.items()
+            for name in ("maml", "vcbml")
+        },
+    ),
+    "vcbml-kl": Target(
+        "the KL's weight, where a component must serve several data sets",
+        episodic.kl_weight,
+        {
+            "maml": _FOUR["maml"],
+            "vcbml --components 1": _BY_SIZE[1],
+            "vcbml-map --components 1": _shared("vcbml-map", 1, 1),
+            "vcbml --components 2": _BY_SIZE[2],
+        },
+    ),
+    "vcbml-concentration": Target(
+        "the CRP's concentration, on the built-in three domains",
+        episodic.concentration,
+        {
+            alpha: Recipe("vcbml", "three-domains", 1, 90, {"concentration": alpha})
+            for alpha in (1e-30, 1e-6, 1.0, 100.0, 1e6)
+        },
     ),
     "vcbml-uncertainty": Target(
-        "likelihood, calibration, and what tuning chose", episodic.uncertainty, _FOUR
+        "calibration as it is, and with two remedies", episodic.uncertainty, _FOUR
     ),
     "vcbml-features": Target(
         "every episodic method on a pretrained DINOv2", episodic.final, _ENCODED
@@ -308,7 +343,11 @@ TARGETS = {
     "vcbml-inputs": Target(
         "VC-BML with and without a model of its inputs",
         episodic.final,
-        {"vcbml": _VCBML, "vcbml --no-model-inputs": _WITHOUT_INPUTS, "dpmm": _FOUR["dpmm"]},
+        {
+            "vcbml": _VCBML,
+            "vcbml --no-model-inputs": _like(_VCBML, model_inputs=False),
+            "dpmm": _FOUR["dpmm"],
+        },
     ),
     "vcbml-oracle": Target(
         "an oracle that no learner can reach: components weighted by the query labels",

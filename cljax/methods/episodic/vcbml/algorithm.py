@@ -401,7 +401,7 @@ class _Vcbml(parts.Algorithm):
         weights = jax.nn.softmax(self.weighting(fit), where=active)
         if self.mixing == "most-probable":
             weights = jax.nn.one_hot(weights.argmax(), self.components)
-        return Prediction(outputs=outputs, weights=weights)
+        return Prediction(outputs=outputs, weights=weights, scatter=scatter)
 
 
 def _contenders(scores: Array, is_open: Array, margin: float) -> Array:
