@@ -9,6 +9,7 @@ from . import losses as losses
 from . import metrics as metrics
 from . import networks as networks
 from . import parts as parts
+from . import posteriors as posteriors
 from . import risk as risk
 from . import testing as testing
 from . import uncertainty as uncertainty

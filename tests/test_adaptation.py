@@ -110,3 +110,21 @@ def test_a_masked_logit_has_finite_second_derivatives_and_a_bad_label_shows():
     logits = jnp.array([[1.0, FLOOR, 0.0]])
     assert np.isfinite(jax.hessian(lambda z: cross_entropy(z, jnp.array([0]))[0])(logits)).all()
     assert np.isnan(cross_entropy(logits, jnp.array([3]))[0])
+
+
+def test_the_arguments_may_be_keywords_and_each_layer_may_have_its_own_rate():
+    params = {"body": {"w": jnp.ones(2), "b": jnp.ones(())}, "head": jnp.ones(3)}
+    rates = {"body": 0.0, "head": 0.25}
+    loss = lambda key, p: trees.dot(p, p) / 2  # noqa: E731
+    plain, _ = adapt(KEY, loss=loss, params=params, rate=rates, steps=2)
+    q, _ = adapt_variational(
+        KEY,
+        expected_loss=lambda key, q: loss(key, q.mean),
+        start=gaussian.around(params, 0.0),
+        rate=rates,
+        kl_weight=0.0,
+        steps=2,
+    )
+    chex.assert_trees_all_close(plain, q.mean, params | {"head": jnp.full(3, 0.75**2)})
+    with pytest.raises(ValueError, match="one for each layer: body, head"):
+        adapt(KEY, loss, params, rate={"head": 0.1}, steps=1)

@@ -13,7 +13,7 @@ FLOORS = {
     "--method si --benchmark permuted-mnist --stages 5 --examples 10000": 0.81,
     "--method quantile-plus --benchmark rotated-mnist --examples 10000": 0.785,
     f"--method ranpac {BANK} --random-features 2000": 0.875,
-    f"--method vcbml {OMNIGLOT} --task-free": 0.66,
+    f"--method vcbml {OMNIGLOT}": 0.66,
     f"--method routed {OMNIGLOT}": 0.895,
 }
 

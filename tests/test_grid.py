@@ -157,3 +157,13 @@ def test_a_grid_survives_a_crash_stops_on_a_signal_and_resumes(data, tmp_path, c
     (tmp_path / "mine.py").write_text(MINE + "# Edited.")
     assert grid.main(command) == 2
     assert capsys.readouterr().err.count("mine.py:mine has changed") == 2
+
+
+@pytest.mark.slow
+def test_a_file_that_starts_jax_leaves_the_device_to_the_runs(tmp_path, data, monkeypatch):
+    monkeypatch.delenv("JAX_PLATFORMS", raising=False)
+    note = "import jax\nONE = jax.numpy.ones(1)\nprint('platforms:', jax.config.jax_platforms)\n"
+    (tmp_path / "own.py").write_text(MINE + note)
+    method = f"{tmp_path / 'own.py'}:mine"
+    assert "platforms: cpu" in finish(start("--methods", method, *data, module="cljax.grid"))
+    assert "platforms: None" in (tmp_path / "grid/mine.log").read_text()

@@ -1,5 +1,6 @@
 import json
 import re
+import shlex
 import shutil
 from dataclasses import replace
 
@@ -9,9 +10,19 @@ import scipy.stats
 
 import cljax
 from cljax.data import with_validation
-from cljax.experiment import build_data, plots
+from cljax.experiment import build_data, cli, plots
 from cljax.experiment.config import Options
-from cljax.studies.papers import completion, entries, entry_cells, oracle, reproduce_cli, theory
+from cljax.experiment.presets import BENCHMARKS
+from cljax.experiment.stored_settings import changed_settings
+from cljax.studies.papers import (
+    calibration,
+    completion,
+    entries,
+    entry_cells,
+    oracle,
+    reproduce_cli,
+    theory,
+)
 from cljax.studies.papers.paper_figures import FIGURES
 from cljax.studies.papers.recipes import TUNING_SEED, Recipe
 from cljax.studies.papers.stream_tables import beside
@@ -111,7 +122,54 @@ def test_every_stored_entry_belongs_to_a_target_and_has_its_present_settings():
     stored = [recipes[path.stem] for path in folder.glob("*.json")]
     assert len(stored) > 200
     for recipe in stored:
-        entries.check(folder, recipe, "cpu", entries.read(folder, recipe, "cpu"))
+        entry = entries.read(folder, recipe, "cpu")
+        entries.check(folder, recipe, "cpu", entry)
+        if recipe.tuned_as:
+            assert entry["chosen"] == entry_cells.chosen(
+                entries.read(folder, recipe.tuned_as, "cpu")
+            )
+        elif not recipe.given:  # A method's defaults are the settings of its row.
+            assert entry_cells.chosen(entry).items() <= recipe.config("cpu").settings.items(), (
+                recipe
+            )
+
+
+def commands_on(page):
+    """The arguments of each `cljax.train` in a page's shell blocks."""
+    text = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).replace("\\\n", " ")
+    for name, value in re.findall(r'^(\w+)="(.*?)"', text, re.DOTALL | re.MULTILINE):
+        text = text.replace(f"${name}", value.replace("\n", " "))
+    return map(shlex.split, re.findall(r"python -m cljax.train (.*)", text))
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("results/runs/*.json")), ids=lambda p: p.stem)
+def test_a_stored_run_has_the_settings_that_a_command_on_its_page_gives_today(path):
+    run = json.loads(path.read_bytes())
+    pages = (page.read_text("utf-8") for page in ROOT.glob("docs/**/*.md"))
+    [page] = [text for text in pages if f"table: runs/{run['benchmark']} " in text]
+    configs = [cli.parse(words)[0] for words in commands_on(page) if run["method"] in words]
+    differences = [
+        changed_settings(run["method"], run["config"], config.settings)
+        for config in configs
+        if (config.benchmark, config.seeds) == (run["benchmark"], run["seeds"])
+    ]
+    assert [] in differences
+
+
+def test_the_calibration_study_finds_the_factor_that_the_labels_were_drawn_with():
+    def domain(seed, ratio):
+        rng = np.random.default_rng(seed)
+        logits = np.float32(rng.normal(size=(40, 1, 200, 3)))
+        y = np.argmax(2 * ratio * logits[:, 0] + rng.gumbel(size=(40, 200, 3)), 2)
+        scatter = np.full((40, 1), -np.log1p(ratio), np.float32)
+        query = cljax.Batch(x=None, y=y, mask=y >= 0)
+        support = cljax.Batch(x=None, y=y[:, :6], mask=y[:, :6] >= 0)
+        found = cljax.Prediction(outputs=logits, weights=np.ones((40, 1)), scatter=scatter)
+        return found, cljax.Episode(support=support, query=query)
+
+    found = calibration.study(*([domain(seed, 0.25), domain(seed, 1.5)] for seed in (0, 1)))
+    assert found["sharpened"]["factor"] == 2 and found["sharpened"]["calibration_error"] < 0.02
+    assert found["temperature"]["calibration_error"] > 0.1
 
 
 def test_the_oracle_weights_open_components_by_the_query_labels():
@@ -126,19 +184,21 @@ def test_the_oracle_weights_open_components_by_the_query_labels():
 
 @pytest.mark.slow
 def test_the_oracles_own_rule_scores_what_the_run_does(tmp_path):
-    tiny = {"network": "linear", "domains": "glyphs,palettes", "components": 2, "task_free": True}
-    recipe = Recipe("vcbml", "three-domains", 1, 1.0, tiny, oracle=True)
+    tiny = {"network": "linear", "domains": "glyphs,palettes", "components": 2, "sharpness": 1.0}
+    recipe = Recipe("vcbml", "three-domains", 1, 1.0, tiny, oracle=True, calibration=True)
     completion.complete(tmp_path, recipe, "smoke", Options())
     found = entries.read(tmp_path, recipe, "smoke")["seeds"]["0"]
     assert found["oracle"]["support"] == pytest.approx(found["by_domain"]["accuracy"][-1], abs=1e-4)
+    assert set(found["calibration"]) == {"none", "temperature", "sharpened"}
 
 
 @pytest.mark.slow
-def test_a_long_runs_checkpoints_do_not_outlive_its_entry(tmp_path):
+def test_a_long_runs_checkpoints_do_not_outlive_its_entry(tmp_path, monkeypatch):
     tiny = {"network": "linear", "domains": "glyphs", "episodes": 4, "test_episodes": 2}
     found = []
     for rate in (1e-6, 0.1):
-        recipe = Recipe("maml", "three-domains", 1, 1.0, tiny, published={"inner_rate": rate})
+        recipe = Recipe("maml", "three-domains", 1, 1.0, tiny)
+        monkeypatch.setitem(BENCHMARKS["three-domains"].defaults, "inner_rate", rate)
         completion.complete(tmp_path, recipe, "long", Options())
         found.append(entries.read(tmp_path, recipe, "long")["seeds"])
         (tmp_path / f"{recipe.name}.json").unlink()
@@ -206,7 +266,7 @@ def test_episodic_recipes_share_one_tuning_and_fill_every_view(tmp_path, monkeyp
     found["accuracy"][2] = [0.9, 0.5, 0.1, 0.1]
     found["intervals"]["accuracy"][2] = [0.06, 0.08, 1, 1]
     found["episodes_led"] = [[9, 1], [2, 8], [0, 10], [1, 9]]
-    shown = {}
+    entry["sweep"], shown = tuned["sweep"], {}
     for name in (name for name in TARGETS if name.startswith("vcbml")):
         stored = dict.fromkeys(TARGETS[name].recipes, entry)
         shown[name] = re.sub(" +", " ", TARGETS[name].table(stored))

@@ -96,7 +96,7 @@ def er(rate, stage):
 
 
 def vcbml(rate, stage):
-    return cljax.vcbml(SMALL, optax.sgd(rate), components=2, chunk_size=4, trial_episodes=36)
+    return cljax.vcbml(SMALL, optax.sgd(rate), components=2, chunk_size=4)
 
 
 def ten_steps(layout, runs, build=er, pace=256):

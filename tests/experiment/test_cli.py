@@ -1,5 +1,7 @@
+import contextlib
 import json
 import os
+import re
 
 import numpy as np
 import pytest
@@ -50,10 +52,7 @@ QUICK = ("--budget", "smoke", "--examples", 200)
         ("--method er --devices 99", "more than the 4"),
         ("--method er --checkpoint-seconds 0", "--checkpoint-seconds must be"),
         ("--method er --processes 2", "--coordinator"),
-        (
-            "--method vcbml --episodes 8 --network mlp --width 2 --test-episodes 1",
-            "at least 6 meta-batches",
-        ),
+        ("--method maml --benchmark sinusoid --sharpness 2", "have no classes"),
     ],
 )
 def test_bad_input_gets_one_line_and_status_2(flags, message, capsys, monkeypatch, tmp_path):
@@ -182,3 +181,16 @@ def test_quantile_reaches_the_papers_accuracy(data_dir, tmp_path):
     metrics = results(tmp_path)["metrics"]
     assert metrics["average_accuracy"]["mean"] == pytest.approx(0.8708, abs=0.02)
     assert metrics["target_accuracy"]["mean"] == pytest.approx(0.6012, abs=0.04)
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [("", "1.0"), ("--benchmark four-domains", "0.004"), ("--data photos --budget smoke", "0.004")],
+)
+def test_help_shows_the_value_that_the_run_would_use(flags, expected, capsys):
+    with contextlib.suppress(SystemExit):
+        cli.main(["--method", "vcbml", *flags.split(), "--help"])
+    shown = re.search(
+        r"\n  --test-input-scale .*?Default:\s+(\S+)\.", capsys.readouterr().out, re.S
+    )
+    assert shown[1] == expected

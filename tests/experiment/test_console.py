@@ -91,8 +91,8 @@ def test_test_then_train_stands_beside_its_references_and_no_learnt_row_is_score
 
 @pytest.mark.parametrize("task_free", [False, True])
 def test_an_episodic_method_that_needs_boundaries_is_warned_of_their_lack(task_free, capsys):
-    Console().settings(resolve("vcbml", given={"task_free": task_free}), {}, jax.devices())
-    assert ("vcbml acts where stages begin and end" in capsys.readouterr().err) == task_free
+    Console().settings(resolve("osml", given={"task_free": task_free}), {}, jax.devices())
+    assert ("osml acts where stages begin and end" in capsys.readouterr().err) == task_free
 
 
 def test_seeds_have_a_deviation_and_domains_count_by_their_examples():

@@ -173,7 +173,7 @@ def test_a_regression_reports_in_its_own_units_and_sweeps_in_its_scores_directio
 @pytest.mark.parametrize("method", ["maml", pytest.param("vcbml", marks=pytest.mark.slow)])
 def test_the_sinusoid_benchmark_is_learnt(method, tmp_path):
     flags = ("--benchmark", "sinusoid", "--episodes", 6000, "--test-episodes", 40)
-    assert train(tmp_path, "--method", method, *flags, *["--task-free"] * (method == "vcbml")) == 0
+    assert train(tmp_path, "--method", method, *flags) == 0
     untrained, final = np.ravel(results(tmp_path)["score"])
     assert final < 0.5 * untrained and results(tmp_path)["score_direction"] == "lower"
 

@@ -6,7 +6,10 @@ import time
 import chex
 import pytest
 
+from cljax.data import limits
 from cljax.data.catalogue import generated
+from cljax.engine import programs
+from cljax.engine.devices import Layout
 from cljax.experiment import build_data, executor, plots
 from cljax.experiment.console import Console
 from cljax.experiment.store import folder
@@ -71,7 +74,13 @@ def test_every_method_resumes_in_a_new_process_to_the_same_bit(tmp_path, family,
     script = f"""
 import gc, sys
 gc.disable()
+from cljax.data import limits
+from cljax.engine import programs
+from cljax.engine.devices import Layout
 from cljax.experiment import cli, plots
+from cljax.data import limits
+from cljax.engine import programs
+from cljax.engine.devices import Layout
 from cljax.experiment import build_data
 from tests.helpers import fixed_data
 build_data._dataset, plots.png = fixed_data, lambda figure: b""
@@ -121,8 +130,12 @@ def test_a_checkpoint_opens_on_another_number_of_devices(tmp_path, unbroken):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("flags", [(*ER, "--seeds", 0, 1, 2), ("--method", "maml", *EPISODIC)])
+@pytest.mark.parametrize("flags", [(*ER, "--seeds", 0, 1, 2), EPISODIC])
 def test_two_hosts_on_loopback_resume_and_equal_one(tmp_path, flags, monkeypatch):
+    if flags is EPISODIC:  # A user's own method, whose file starts JAX when it is imported.
+        code = "import cljax, jax\nONE = jax.numpy.ones(1)\nmine = cljax.method('episodic')(\n"
+        (tmp_path / "own.py").write_text(code + "lambda *parts: cljax.maml(*parts))")
+        flags = ("--method", f"{tmp_path / 'own.py'}:mine", *flags)
     assert train(tmp_path / "one", *flags) == 0
     assert stopped(tmp_path / "host0", *flags, after=2) == 1
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -234,3 +247,18 @@ def test_a_full_disk_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path, 
     assert [path.name for path in (tmp_path / "checkpoints/seed-0").iterdir()] == ["000001"]
     assert train(tmp_path, *ER, "--resume") == 0
     assert_same(unbroken, tmp_path)
+
+
+def test_runs_that_do_not_fit_together_go_in_smaller_groups(
+    tmp_path, unbroken, monkeypatch, capsys
+):
+    def too_large_for_several(self, function, *rest, **options):
+        if function is programs.train and self.width > 1:
+            limits.require_room(1e18, "the program")
+        return call(self, function, *rest, **options)
+
+    call = Layout.call
+    monkeypatch.setattr(Layout, "call", too_large_for_several)
+    assert train(tmp_path, *ER, "--seeds", 0, 1, 2, 3, "--runs-per-device", 4) == 0
+    assert "2 runs do not fit on one device, so 1 will" in capsys.readouterr().out
+    chex.assert_trees_all_close(saved(tmp_path)[1], saved(unbroken)[1], atol=1e-5)

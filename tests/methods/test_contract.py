@@ -17,9 +17,10 @@ from cljax.methods.registry import METHODS
 from tests.helpers import DISTINCT, SMALL, stacked
 
 SIZES = {"memory_size": 12, "replay_size": 4, "components": 2, "anchors": 4, "anchor_steps": 2}
-SIZES |= {"comparisons": 2, "fisher_examples": 8, "trial_episodes": 12, "pathways": 2}
+SIZES |= {"comparisons": 2, "fisher_examples": 8, "pathways": 2}
 SIZES |= {"cool_down": 1, "pretraining": 1, "window": 3, "random_features": 12}
 SIZES |= {"fit_epochs": 20, "constraints": 3, "pass_size": 4, "oversampling": 2}
+RULES = ("prior", "evidence", "opening", "weighting")
 
 
 def settings_for(name):
@@ -146,7 +147,7 @@ def test_the_registry_reads_the_factorys_true_settings(name):
     keywords = {
         p.name: p.default
         for p in parameters
-        if p.kind is p.KEYWORD_ONLY and p.name not in ("loss", "ways", "standardize")
+        if p.kind is p.KEYWORD_ONLY and p.name not in ("loss", "ways", "standardize", *RULES)
     }
     assert {key: setting.default for key, setting in method.settings.items()} == keywords
     assert getattr(cljax, method.factory.split(":")[1]) is method.load()

@@ -1,4 +1,5 @@
 import functools
+import re
 from dataclasses import replace
 
 import chex
@@ -23,8 +24,8 @@ from cljax.experiment import config as configs
 from cljax.methods.episodic import input_model
 from cljax.methods.registry import METHODS
 from cljax.model import building
-from tests.helpers import KEY, LINEAR, SMALL, episodes, losses_of, numerical_gradient, stacked
-from tests.methods.episodic_helpers import SIZES, A, B, adapted, continual
+from tests.helpers import KEY, LINEAR, ROOT, SMALL, episodes, losses_of, numerical_gradient
+from tests.methods.episodic_helpers import SIZES, A, B, adapted, continual, learner_of
 
 EPISODES = episodes(0, 3)
 SUPPORT, QUERIES = trees.take(EPISODES.support, 0), EPISODES.query.x[0]
@@ -66,42 +67,39 @@ LOG_PI = np.array(
 )
 
 
-@pytest.mark.parametrize(
-    ("vectorize", "objective"), [("never", "elbo"), ("always", "elbo"), ("never", "separate")]
-)
-def test_a_vcbml_step_and_prediction_match_numpy_as_the_variance_vanishes(vectorize, objective):
-    options = {"nu": 0.5, "kl_divisor": 10.0, "likelihood_scale": 0.25, "support_scale": 2.0}
-    options |= {"components": 3, "weight_samples": 2, "vectorize": vectorize, "least_share": 0.0}
-    options |= {"stick_scale": 0.5, "test_samples": 2 if vectorize == "always" else 0}
-    learner = cljax.vcbml(LINEAR, optax.sgd(1.0), objective=objective, **SHARP, **options)
+@pytest.mark.parametrize("vectorize", ["never", "always"])
+def test_a_vcbml_step_and_prediction_match_numpy_as_the_variance_vanishes(vectorize):
+    options = {"nu": 0.5, "kl_divisor": 10.0, "components": 3, "weight_samples": 2}
+    options |= {"vectorize": vectorize, "test_samples": 2 if vectorize == "always" else 0}
+    learner = cljax.vcbml(LINEAR, optax.sgd(1.0), **SHARP, **options)
     state = two_open(learner)
     moved, info = jax.jit(learner.step)(KEY, state, EPISODES)
     means = np.float64(state.params.mean[:2])
-    evidence = np.array([-0.25 * 6 * episode_losses(w).sum(1) for w in means])
+    evidence = np.array([-0.5 * 6 * episode_losses(w).sum(1) for w in means])
     eta = scipy.special.softmax(LOG_PI[:, None] + evidence, axis=0)
+    assert eta.min() > 0.01  # A lower share would count as none.
     np.testing.assert_allclose(moved.extras.counts[:2], np.add([3, 1], eta.sum(1)), rtol=1e-5)
     np.testing.assert_allclose(info["responsibilities"], [*eta.mean(1), 0], rtol=1e-4)
     for k, w in enumerate(means):
         fit = numerical_gradient(lambda w, k=k: eta[k] @ episode_losses(w).sum(1) / 3, w)
-        paid = 1 if objective == "elbo" else eta[k].mean()
-        pull = paid * 0.05 * (w - state.extras.prior.mean[k])
+        pull = 0.05 * (w - state.extras.prior.mean[k])
         np.testing.assert_allclose(w - moved.params.mean[k], fit + pull, atol=2e-5)
     chex.assert_trees_all_equal(trees.take(moved.params, 2), trees.take(state.params, 2))
 
     found = jax.jit(learner.predict)(KEY, state, QUERIES, support=SUPPORT)
     tuned = [adapted(w, SUPPORT, 3) for w in means]
     path = [[losses_of(adapted(w, SUPPORT, n), SUPPORT).mean() for n in (1, 2, 3)] for w in means]
-    weights = scipy.special.softmax(0.5 * LOG_PI - 2 * np.mean(path, axis=1))
+    weights = scipy.special.softmax(-np.mean(path, axis=1))
     each = scipy.special.softmax(np.float64(QUERIES) @ tuned, axis=2)
     np.testing.assert_allclose(found.probabilities(), np.tensordot(weights, each, 1), atol=1e-5)
 
 
 def test_a_vcbml_step_is_gradient_ascent_on_equation_12():
-    scales = {"likelihood_scale": 0.4, "kl_phi_scale": 0.02}
-    options = {"nu": 0.3, "kl_theta_scale": 0.1, "kl_divisor": 50.0, "inner_kl_weight": 0.01}
-    options |= {"components": 3, "weight_samples": 0, "log_variance": -2.0, "least_share": 0.0}
+    scales = {"likelihood_scale": 0.5, "kl_phi_scale": 0.02}
+    options = {"nu": 0.3, "kl_phi_scale": 0.02, "kl_divisor": 50.0, "inner_kl_weight": 0.01}
+    options |= {"components": 3, "weight_samples": 0, "log_variance": -2.0}
     options |= {"inner_steps": 2, "outer_support_weight": 0.0, "model_inputs": False}
-    learner = cljax.vcbml(LINEAR, optax.sgd(1.0), **scales, **options)
+    learner = cljax.vcbml(LINEAR, optax.sgd(1.0), **options)
     state = two_open(learner)
     moved, info = jax.jit(learner.step)(KEY, state, EPISODES)
     start = cljax.parts.mixture_of(state)
@@ -119,7 +117,7 @@ def test_a_vcbml_step_is_gradient_ascent_on_equation_12():
         fits = -6 * jax.vmap(lambda q: loss(KEY, q, episode.query))(phi)
         terms = crp.elbo(replace(start, posterior=posterior), phi, fits, eta, **sticks)
         shared = jax.vmap(gaussian.kl)(posterior, start.prior)[:2].sum()
-        return terms.total(0.1 * 0.3, **scales) / (0.4 * 6) - 0.3 / 50 * shared
+        return terms.total(0.0, **scales) / (0.5 * 6) - 0.3 / 50 * shared
 
     @jax.jit
     @functools.partial(jax.value_and_grad, argnums=(0, 1))
@@ -138,18 +136,17 @@ def test_a_vcbml_step_is_gradient_ascent_on_equation_12():
     chex.assert_trees_all_close(optax.tree.sub(moved.params, state.params), gradient, atol=1e-3)
 
 
-def test_the_inputs_likelihood_enters_the_responsibilities_and_the_weights_at_its_scales():
-    def found(scale):
-        scales = {"input_scale": scale, "test_input_scale": 2 * scale, "least_share": 0.0}
-        learner = cljax.vcbml(LINEAR, optax.sgd(1.0), components=3, **scales)
+def test_the_inputs_likelihood_enters_the_responsibilities_and_the_weights():
+    def found(shift):
+        learner = cljax.vcbml(LINEAR, optax.sgd(1.0), components=3, test_input_scale=0.5)
         state = two_open(learner)
-        inputs = replace(state.extras.inputs, mean=state.extras.inputs.mean.at[1].add(0.5))
+        inputs = replace(state.extras.inputs, mean=state.extras.inputs.mean.at[1].add(shift))
         state = replace(state, extras=replace(state.extras, inputs=inputs))
         eta = learner.step(KEY, state, trees.take(EPISODES, slice(1)))[1]["responsibilities"]
         weights = learner.predict(KEY, state, QUERIES, support=SUPPORT).weights
         return jnp.log(jnp.array([eta[0] / eta[1], weights[0] / weights[1]])), inputs
 
-    (without, inputs), (within, _) = map(jax.jit(found), (0.0, 0.5))
+    (without, _), (within, inputs) = map(jax.jit(found), (0.0, 0.5))
     votes, fits = 1 / (np.bincount(SUPPORT.y)[SUPPORT.y] + 1), []
     for own in jax.device_get([trees.take(inputs, k) for k in (0, 1)]):
         shape = own.scatter * (1 + 1 / own.count) / (own.freedom + 1)
@@ -157,14 +154,14 @@ def test_the_inputs_likelihood_enters_the_responsibilities_and_the_weights_at_it
             votes @ scipy.stats.multivariate_t(own.mean, shape, own.freedom + 1).logpdf(SUPPORT.x)
         )
     np.testing.assert_allclose(
-        within - without, np.array([0.5, 1]) * (fits[0] - fits[1]), rtol=5e-3
+        within - without, np.array([1, 0.5]) * (fits[0] - fits[1]), rtol=5e-3
     )
 
 
 def test_scatter_is_the_within_class_share_of_variance_and_moves_the_weights():
     support = replace(SUPPORT, y=jnp.array([0, 0, 2, 2, 2, 0]), mask=jnp.arange(6) < 5)
     scaling = replace(LINEAR, features=lambda key, w, state, x, **_: (x @ w, state))
-    learner = cljax.vcbml(scaling, optax.sgd(1.0), components=3, support_scale=0.0)
+    learner = cljax.vcbml(scaling, optax.sgd(1.0), components=3, weighting=lambda fit: -fit.scatter)
     state = two_open(learner)
     inverses = []
     for features in np.float64(support.x[:5]) @ np.float64(state.params.mean[:2]):
@@ -172,6 +169,16 @@ def test_scatter_is_the_within_class_share_of_variance_and_moves_the_weights():
         inverses.append(1 / (within / (5 * features.var(0).sum()) + 1e-3))
     found = jax.jit(learner.predict)(KEY, state, QUERIES, support=support)
     np.testing.assert_allclose(found.weights, [*inverses / np.sum(inverses), 0], rtol=1e-4)
+
+    sharp = jax.jit(cljax.sharpened(learner, sharpness=3.0).predict)
+    scaled = 3 * (np.array(inverses) - 1)[:, None, None] * found.outputs[:2]
+    outputs = sharp(KEY, state, QUERIES, support=support).outputs
+    np.testing.assert_allclose(outputs[:2], scaled, rtol=1e-3)
+    one_shot = replace(support, mask=jnp.isin(jnp.arange(6), jnp.array([0, 2])))
+    plain = jax.jit(learner.predict)(KEY, state, QUERIES, support=one_shot).outputs
+    np.testing.assert_allclose(
+        sharp(KEY, state, QUERIES, support=one_shot).outputs, 3 * plain, 1e-5
+    )
 
 
 def test_a_component_with_no_share_stays_exactly_as_it_was_under_adam():
@@ -185,10 +192,62 @@ def test_a_component_with_no_share_stays_exactly_as_it_was_under_adam():
     assert (twice.params.log_variance[0] != state.params.log_variance[0]).all()
     chex.assert_trees_all_equal(once.extras.prior, state.extras.prior)
     chex.assert_trees_all_equal(twice.extras.prior, twice.params)
-    ended, _ = learner.end_stage(KEY, once, stacked(EPISODES))
-    chex.assert_trees_all_equal(
-        (ended.extras.prior, ended.opt_state), (once.params, state.opt_state)
+
+
+@pytest.mark.parametrize("room", [True, False])
+def test_a_change_makes_posteriors_the_priors_and_hands_the_stream_to_a_copy_or_the_nearest(room):
+    def learner(wanted):
+        opening = lambda surprise, log_odds: jnp.bool(wanted)  # noqa: E731
+        options = {"components": 2 if room else 1, "prior_log_variance": 2.0}
+        return cljax.vcbml(LINEAR, optax.sgd(0.1), opening=opening, **options)
+
+    before, _ = jax.jit(learner(False).step)(KEY, learner(False).init(KEY, EPISODES), EPISODES)
+    after, info = jax.jit(learner(True).step)(KEY, before, EPISODES)
+    prior, heir = after.extras.prior, int(room)
+    chex.assert_trees_all_equal(*trees.take((prior, before.params), 0))
+    assert (info["components"], info["component"], info["mixture_full"]) == (
+        1 + room,
+        heir,
+        not room,
     )
+    np.testing.assert_array_equal(prior.mean[heir], before.params.mean[0])
+    assert (prior.log_variance[heir] == 2).all() == room
+
+
+def test_the_printed_form_follows_equation_13_and_predicts_with_one_component():
+    learner = cljax.vcbml_printed(LINEAR, optax.sgd(0.1), components=3, weight_samples=0)
+    state, one = learner.init(KEY, EPISODES), trees.take(EPISODES, slice(1))
+    wide = replace(state.params, log_variance=jnp.full_like(state.params.mean, -3))
+    state = replace(state, params=wide, extras=replace(state.extras, prior=wide))
+    moved, info = jax.jit(learner.step)(KEY, state, one)
+
+    def kl_phi(steps):
+        shifts = [adapted(w, SUPPORT, steps) - w for w in np.float64(wide.mean)]
+        return np.square(shifts).sum((1, 2)) / (2 * np.exp(-3))
+
+    expected_pi = np.array([1 / 2, 1 / 4, 1 / 4])
+    eta = scipy.special.softmax(expected_pi - kl_phi(1))
+    np.testing.assert_allclose(info["responsibilities"], eta, rtol=1e-4)
+    chex.assert_trees_all_equal(moved.extras.prior, moved.params)
+    weights = jax.jit(learner.predict)(KEY, state, QUERIES, support=SUPPORT).weights
+    np.testing.assert_array_equal(weights, np.eye(3)[np.argmax(expected_pi - kl_phi(3))])
+
+
+@pytest.mark.parametrize("factory", [cljax.maml, cljax.vcbml])
+def test_an_inner_rate_of_0_holds_a_layer(factory):
+    model = cljax.Model(
+        init=lambda key, x: ({"body": jnp.eye(4), "head": LINEAR.init(key, x)[0]}, {}),
+        apply=lambda key, p, state, x, **_: (x @ p["body"] @ p["head"], state),
+    )
+    options = {"inner_kl_weight": 0.0, "components": 1} if factory is cljax.vcbml else {}
+    learner = factory(model, optax.sgd(0.1), inner_rate={"body": 0, "head": 0.1}, **options)
+    found = jax.jit(learner.predict)(KEY, learner.init(KEY, EPISODES), QUERIES, support=SUPPORT)
+    head = adapted(np.float64(LINEAR.init(KEY, QUERIES)[0]), SUPPORT, 3)
+    np.testing.assert_allclose(
+        found.probabilities(), scipy.special.softmax(QUERIES @ head, 1), 1e-4
+    )
+    with pytest.raises(cljax.InputError, match=r"inner_rate\['head'\] must be"):
+        factory(model, optax.sgd(0.1), inner_rate={"body": 0, "head": -1})
 
 
 @pytest.mark.parametrize("factory", [cljax.maml, functools.partial(cljax.vcbml, components=2)])
@@ -211,6 +270,8 @@ def returns_to_its_own(result):
 
 
 def test_a_new_domain_opens_a_component_and_a_returning_one_reuses_its_own():
+    learner = learner_of(cljax.vcbml)
+    assert learner.begin_stage is learner.end_stage is cljax.types.no_hook  # It is told nothing.
     assert returns_to_its_own(continual(cljax.vcbml, [A, B, A]))
     forgetful = continual(cljax.maml, [A, B]).accuracy
     assert forgetful[1, 0] - forgetful[2, 0] > 0.25
@@ -233,6 +294,22 @@ def test_a_domain_that_differs_in_its_labels_alone_opens_a_component():
 
     result = continual(cljax.vcbml, [world("a", [0, 1]), world("b", [2, 3])])
     assert result.stages[1]["components"] == 2
+
+
+@pytest.mark.slow
+def test_the_manuals_pitman_yor_prior_has_its_closed_form_and_changes_what_opens():
+    page, names = (ROOT / "docs/extending.md").read_text("utf-8"), {}
+    exec(re.search(r"```python\n(# pitman_yor.py.*?)```", page, re.DOTALL)[1], names)
+    prior = names["pitman_yor"]
+    chances = np.exp(prior(jnp.array([3.0, 1.0, 0.0]), 2.0, discount=0.5))
+    np.testing.assert_allclose(chances[np.array([0, 1, 3])], np.array([2.5, 0.5, 3]) / 6, rtol=1e-3)
+
+    def opened(**options):
+        stream = data.episode_stream([A, B], episodes=200, **SIZES)
+        learner = cljax.vcbml(LINEAR, optax.adam(1e-2), concentration=1e-30, **options)
+        return cljax.run(learner, stream).stages[1]["components"]
+
+    assert (opened(), opened(prior=prior)) == (1, 2)
 
 
 @pytest.mark.slow
@@ -302,9 +379,8 @@ def test_the_paper_budget_takes_an_adam_step_on_real_data(data_dir):
 def test_skipping_unlikely_components_changes_nothing_but_the_work():
     states = []
     for vectorize in ("never", "always"):
-        learner = cljax.vcbml(
-            LINEAR, optax.sgd(1.0), components=3, least_share=0.3, vectorize=vectorize
-        )
+        options = {"evidence": lambda terms: 10 * terms.labels, "vectorize": vectorize}
+        learner = cljax.vcbml(LINEAR, optax.sgd(1.0), components=3, **options)
         start, key = two_open(learner), jax.random.key(1)
         states.append(jax.jit(learner.step)(key, start, episodes(0, 12))[0])
     chex.assert_trees_all_close(*states, rtol=1e-4, atol=1e-5)

@@ -1,5 +1,6 @@
-"""Weights in bfloat16 train with every method, and nothing else accumulates in it."""
+"""Weights in bfloat16 train with every method, and only the network ever computes in it."""
 
+import functools
 from dataclasses import replace
 
 import chex
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from jax.extend.core import jaxprs_in_params
 
 import cljax
 from cljax import adaptation, trees
@@ -16,12 +18,22 @@ from cljax.methods.registry import METHODS
 from tests.helpers import DISTINCT, KEY, batch, episodes, stacked
 from tests.methods.test_contract import settings_for
 
-LAYERS = [nn.Dense(4, param_dtype=jnp.bfloat16), nn.tanh, nn.Dense(3, param_dtype=jnp.bfloat16)]
+DENSE = functools.partial(nn.Dense, param_dtype=jnp.bfloat16, precision="highest")
+LAYERS = [DENSE(4), nn.tanh, DENSE(3)]
 NARROW = cljax.networks.from_linen(nn.Sequential(LAYERS), head=("layers_2",))
 
 
+def rounded_products(jaxpr):
+    """Where the products are that an accelerator would round."""
+    for equation in jaxpr.eqns:
+        if equation.primitive.name == "dot_general" and equation.params["precision"] is None:
+            yield str(equation.source_info.traceback)[:1000]
+        for inner in jaxprs_in_params(equation.params):
+            yield from rounded_products(inner)
+
+
 @pytest.mark.parametrize("name", [n for n in DISTINCT if METHODS[n].needs.optimizer])
-def test_a_stage_keeps_every_dtype_and_what_adds_up_is_float32(name):
+def test_a_stage_keeps_every_dtype_and_only_the_network_rounds(name):
     method = METHODS[name]
     data = batch(0) if method.family == "stream" else episodes(0)
     sample = stacked(*[data] * 6)
@@ -32,10 +44,14 @@ def test_a_stage_keeps_every_dtype_and_what_adds_up_is_float32(name):
         first = learner.init(KEY, data)
         stepped, _ = learner.step(KEY, learner.begin_stage(KEY, first, sample)[0], data)
         support = trees.take(data.support, 0) if method.family == "episodic" else None
-        learner.predict(KEY, stepped, batch(0).x, support=support)
-        return first, stepped, learner.end_stage(KEY, stepped, sample)[0]
+        found = learner.predict(KEY, stepped, batch(0).x, support=support)
+        ended = learner.end_stage(KEY, stepped, sample)[0]
+        return (first, stepped, ended), found.probabilities(), found.mean()
 
-    states = jax.eval_shape(stage, *jax.tree.map(np.float32, (0.1, floats)))
+    with jax.default_matmul_precision(None):
+        traced = jax.jit(stage).trace(*jax.tree.map(np.float32, (0.1, floats)))
+    assert not list(rounded_products(traced.jaxpr))
+    states = traced.out_info[0]
     chex.assert_trees_all_equal_shapes_and_dtypes(*states)
     for path, leaf in jax.tree.leaves_with_path(states[0].extras):
         assert leaf.dtype != jnp.bfloat16 or "anchor" in jax.tree_util.keystr(path)  # A copy.
