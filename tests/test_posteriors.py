@@ -17,11 +17,11 @@ def test_the_density_the_divergence_and_the_samples_of_the_weights():
     q, p = trees.take((q, p), 1)
     drawn = own.sample(seed=KEY)
     assert jax.tree.structure(drawn) == jax.tree.structure(q.mean)
-    assert gaussian.log_prob(q, drawn) == pytest.approx(own.log_prob(drawn), rel=1e-5)
-    assert gaussian.kl(q, p) == pytest.approx(own.kl_divergence(other), rel=1e-5)
+    np.testing.assert_allclose(gaussian.log_prob(q, drawn), own.log_prob(drawn), rtol=1e-5)
+    np.testing.assert_allclose(gaussian.kl(q, p), own.kl_divergence(other), rtol=1e-5)
     ours = jax.vmap(lambda key: gaussian.sample(key, q))(jax.random.split(KEY, 4000))
-    assert -posteriors.over_weights(q).log_prob(ours).mean() == pytest.approx(
-        own.entropy(), abs=0.1
+    np.testing.assert_allclose(
+        -posteriors.over_weights(q).log_prob(ours).mean(), own.entropy(), atol=0.1
     )
 
 
@@ -30,11 +30,11 @@ def test_the_bounds_terms_for_the_sticks_and_the_assignment():
     gamma, zeros = crp.stick_posterior(COUNTS, ALPHA), jnp.zeros(3)
     terms = crp.elbo_terms(zeros, zeros, zeros, eta, gamma=gamma, concentration=ALPHA)
     prior = distrax.Beta(jnp.ones(2), jnp.full(2, ALPHA))
-    assert terms.kl_sticks == pytest.approx(sticks.kl_divergence(prior).sum(), rel=1e-4)
+    np.testing.assert_allclose(terms.kl_sticks, sticks.kl_divergence(prior).sum(), rtol=1e-4)
     logs = jnp.log(jax.vmap(crp.stick_weights)(sticks.sample(seed=KEY, sample_shape=20_000)))
     np.testing.assert_allclose(crp.expected_log_weights(gamma), logs.mean(0), atol=0.02)
     expected = -posteriors.over_components(eta).entropy() - eta @ logs.mean(0)
-    assert terms.kl_assignment == pytest.approx(expected, abs=0.02)
+    np.testing.assert_allclose(terms.kl_assignment, expected, atol=0.02)
 
 
 @pytest.mark.slow

@@ -117,6 +117,7 @@ def test_a_vcbml_step_is_gradient_ascent_on_equation_12():
         fits = -6 * jax.vmap(lambda q: loss(KEY, q, episode.query))(phi)
         terms = crp.elbo(replace(start, posterior=posterior), phi, fits, eta, **sticks)
         shared = jax.vmap(gaussian.kl)(posterior, start.prior)[:2].sum()
+        terms = replace(terms, kl_sticks=0.0)  # No step changes that, so the loss leaves it out.
         return terms.total(0.0, **scales) / (0.5 * 6) - 0.3 / 50 * shared
 
     @jax.jit
@@ -265,8 +266,8 @@ def returns_to_its_own(result):
     """After A, B, A: B opened a component, A took its own again, and was not forgotten."""
     opened = [(stage["component"], stage["components"]) for stage in result.stages]
     forgetting = result.accuracy[1, 0] - result.accuracy[2, 0]
-    shares = result.stages[2]["responsibilities"]
-    return opened == [(0, 1), (1, 2), (0, 2)] and shares[0] > 0.9 and forgetting < 0.03
+    strayed = abs(result.state.extras.counts[1] - 2400) / 2400  # B had 2,400 episodes.
+    return opened == [(0, 1), (1, 2), (0, 2)] and strayed < 0.03 and forgetting < 0.03
 
 
 def test_a_new_domain_opens_a_component_and_a_returning_one_reuses_its_own():
@@ -305,7 +306,8 @@ def test_the_manuals_pitman_yor_prior_has_its_closed_form_and_changes_what_opens
     np.testing.assert_allclose(chances[np.array([0, 1, 3])], np.array([2.5, 0.5, 3]) / 6, rtol=1e-3)
 
     def opened(**options):
-        stream = data.episode_stream([A, B], episodes=200, **SIZES)
+        moved = data.dataset(A.x + 1.5, A.y, np.where(A.y < 45, "train", "test"), name="moved")
+        stream = data.episode_stream([A, moved], episodes=200, **SIZES)
         learner = cljax.vcbml(LINEAR, optax.adam(1e-2), concentration=1e-30, **options)
         return cljax.run(learner, stream).stages[1]["components"]
 
