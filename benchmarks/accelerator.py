@@ -2,9 +2,10 @@
 
 python -m benchmarks.accelerator [--small]
 
-For each family of methods, it checks that a few steps on the device equal the CPU's, and times
-training through the real loop on generated data. Where PyTorch is installed, its tight loops are
-timed on the same kind of device. Each row is stored as it finishes.
+For each family of methods, it checks the device against the CPU twice: a few steps at the highest
+precision, which shows a wrong kernel, and a whole run as a user makes it, with the device's own
+precision, any solve and the final test. It also times training through the real loop on generated
+data, beside PyTorch's tight loops if that is installed. Each row is stored as it finishes.
 """
 
 import argparse
@@ -26,10 +27,13 @@ from cljax.engine.loop import Group
 from cljax.experiment import build_data
 from cljax.experiment.config import Config, resolve
 from cljax.model import building
+from cljax.model.settings import DENSE
 
 STEPS, TOLERANCE = 3, 0.02
 """Rounding can flip a ReLU or a max-pool, so the match is not exact."""
-EPISODIC = {"domains": "textures", "task_free": True, "width": 64, "meta_batch": 8, "episodes": 400}
+POINTS = 3.0
+"""How far two whole runs' accuracies may lie apart. Rounding alone moves them by a point or two."""
+EPISODIC = {"domains": "textures", "width": 64, "meta_batch": 8, "episodes": 400}
 FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
     "replay": ("derpp", {"epochs": 5}),
     "risk": ("quantile", {"epochs": 5}),
@@ -70,6 +74,18 @@ def difference(config: Config) -> float:
     return float(np.linalg.norm(moves[1] - moves[0]) / np.linalg.norm(moves[0]))
 
 
+def accuracy(config: Config, device: Any) -> float:
+    """A whole run's final mean, in percent. A ResNet and Conv4 are narrowed for the CPU's sake."""
+    if config.general("network") not in DENSE:
+        config = config.with_settings({"width": min(config.settings["width"], 16)})
+    stream = build_data.stream_of(config, build_data.datasets_of(config, None), 0)
+    run, layout = building.run_of(config, stream, 0, every_stage=False), Layout([device])
+    group = Group([run], layout, layout.share(stream.inputs()))
+    for _ in group.advance():
+        pass
+    return round(100 * float(group.records[0].latest().mean()), 1)
+
+
 def timed(config: Config) -> dict[str, Any]:
     layout = layout_of(config.family == "episodic", len(config.seeds), 1, len(config.seeds))
     before, train = layout.compile_seconds, common.trainer(config, None, layout)
@@ -107,7 +123,9 @@ def main() -> None:
             {n: v for n, v in SMALL.items() if small and n in config.settings}
         )
         error = difference(config)
-        check = {"difference": float(f"{error:.1g}"), "agrees": error < TOLERANCE}
+        cpu, own = (accuracy(config, each) for each in (jax.devices("cpu")[-1], jax.devices()[0]))
+        check = {"difference": float(f"{error:.1g}"), "accuracy": own, "on_the_cpu": cpu}
+        check["agrees"] = error < TOLERANCE and abs(own - cpu) < POINTS
         rows.append(common.shown(family=family, method=method, **check, **timed(config)))
         common.save(name, rows)
     if failed := [row["family"] for row in rows if not row["agrees"]]:

@@ -3,7 +3,8 @@
 python -m benchmarks.commands --data-dir DIR [--against COMMIT] [--rounds N]
 
 A cold command starts with an empty compile cache, and a warm one repeats it. A time is reported
-only if both sides reach the same accuracy. The commit needs its own dependencies installed.
+only if both sides reach the same accuracy, unless its budget is too small to learn. The commit
+needs its own dependencies installed.
 """
 
 import argparse
@@ -58,17 +59,17 @@ def trained(
 
 def compared(sides: list[Path], flags: str, rounds: int) -> list[dict[str, Any]]:
     runs: dict[tuple[str, Path], list[dict[str, Any]]] = {}
-    for _ in range(rounds):
+    for turn in range(rounds):
         with tempfile.TemporaryDirectory() as caches:
             for cache in COMMANDS[flags]:
-                for index, side in enumerate(sides):
+                for index, side in list(enumerate(sides))[:: (-1) ** turn]:
                     found = trained(side, flags, Path(caches, str(index)))
                     runs.setdefault((cache, side), []).append(found)
     rows = []
     for cache in COMMANDS[flags]:
         new, old = (statistics.median(run["wall"] for run in runs[cache, side]) for side in sides)
         accuracies = [runs[cache, s][0]["metrics"]["average_accuracy"]["mean"] for s in sides]
-        if abs(accuracies[0] - accuracies[1]) > 0.02:
+        if "smoke" not in flags and abs(accuracies[0] - accuracies[1]) > 0.02:
             raise SystemExit(f"the two sides disagree on {flags}: {accuracies}")
         parts = runs[cache, sides[0]][0]["seconds"]
         row = common.shown(
@@ -112,6 +113,7 @@ def main() -> None:
     parser.add_argument("--data-dir", type=Path, required=True)
     parser.add_argument("--against", default="HEAD", help="a commit with the same methods")
     parser.add_argument("--rounds", type=int, default=3, help="for the commands that take seconds")
+    parser.add_argument("--commands-only", action="store_true", help="leave out the other tables")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         os.environ |= {
@@ -128,6 +130,8 @@ def main() -> None:
             for row in compared(sides, flags, options.rounds if flags == DERPP else 1)
         ]
         common.save("commands", rows, against=options.against)
+        if options.commands_only:
+            return
         common.save("cores", by_cores(Path(name, "cache")), flags=EPISODES)
     first, second = json.loads(common.process("-c", TWICE)[1])
     row = common.shown(

@@ -23,7 +23,7 @@ _CIFAR_STAGE = 1  # It has the most inner steps.
 
 
 def group_for(data_dir: str | None, **given: Any) -> Group:
-    config = resolve("vcbml", "four-domains", budget="paper", given=given | {"task_free": True})
+    config = resolve("vcbml", "four-domains", budget="paper", given=given)
     stream = build_data.stream_of(config, build_data.datasets_of(config, data_dir), 0)
     layout, run = Layout(), building.run_of(config, stream, 0, every_stage=False)
     inputs = layout.share(stream.inputs())

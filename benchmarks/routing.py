@@ -25,7 +25,7 @@ def main() -> None:
         state = jax.jit(learner.init)(KEY, data)
         if method == "routed":
             extras = replace(state.extras, opened=jnp.int32(opened))
-        else:  # As after a trial: the newest component has the counts, and so the episodes.
+        else:  # As after a change: the newest component has the counts, and so the episodes.
             recent = 1000 * jax.nn.one_hot(opened - 1, capacity)
             extras = replace(state.extras, is_open=jnp.arange(capacity) < opened, recent=recent)
         state = replace(state, extras=extras)

@@ -168,7 +168,7 @@ print(common.seconds(lambda: jax.jit(learner.step).lower(common.KEY, state, data
             step = float(common.process("-c", script, XDG_CACHE_HOME=folder)[1])
             work = f"Tracing and compiling `vcbml`'s step, {name}"
             yield common.shown(work=work, measured=f"{step:.1f} s", ratio="")
-            work = f"The same with its `init`, hooks and test, {name}"
+            work = f"The same with its `init` and test, {name}"
             yield common.shown(work=work, measured=f"{found['compile']:.1f} s", ratio="")
     for flags in (["--help"], ["--list"], ["--method", "vcbml", "--oops"]):
         time = statistics.median(common.process("-m", "cljax.train", *flags)[0] for _ in range(5))

@@ -1,4 +1,7 @@
-"""A short run of each family of methods on real data. Each floor is about 3 points below it."""
+"""A short run of each family of methods on real data. Each floor is about 3 points below it.
+
+Products at the default precision round their factors to bfloat16 here, as they do on a TPU.
+"""
 
 import pytest
 
@@ -9,7 +12,7 @@ OMNIGLOT = "--benchmark four-domains --domains omniglot --episodes 200 --width 1
 BANK = "--benchmark split-banking77 --examples 3000"
 FLOORS = {
     f"--method derpp {MNIST}": 0.84,
-    f"--method er-ace {MNIST}": 0.81,
+    "--method er-ace --benchmark split-mnist": 0.865,
     "--method si --benchmark permuted-mnist --stages 5 --examples 10000": 0.81,
     "--method quantile-plus --benchmark rotated-mnist --examples 10000": 0.785,
     f"--method ranpac {BANK} --random-features 2000": 0.875,
@@ -19,6 +22,9 @@ FLOORS = {
 
 
 @pytest.mark.parametrize("flags", FLOORS, ids=lambda flags: flags.split()[1])
-def test_accuracy_stays_above_its_floor(flags, data_dir, with_hub, tmp_path):
-    finish(start(*flags.split(), "--data-dir", data_dir, "--out", tmp_path, optimised=True))
+def test_accuracy_stays_above_its_floor(flags, data_dir, with_hub, tmp_path, monkeypatch):
+    monkeypatch.delenv("JAX_DEFAULT_MATMUL_PRECISION")
+    places = "--data-dir", data_dir, "--out", tmp_path
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    finish(start(*flags.split(), *places, module="tests.as_a_tpu", optimised=True))
     assert results(tmp_path)["metrics"]["average_accuracy"]["mean"] > FLOORS[flags]

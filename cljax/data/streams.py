@@ -173,10 +173,17 @@ def fetch(inputs: Array | None, views: Array | None, plan: Tree) -> Tree:
         rows, view = batch.x[..., 0], batch.x[..., 1]
         x = inputs.at[rows].get(mode="promise_in_bounds")
         if views is not None:
-            pixels = views.at[view].get(mode="promise_in_bounds")
-            flat = x.reshape(*rows.shape, math.prod(inputs.shape[1:]))
-            flat = jnp.take_along_axis(flat, jnp.maximum(pixels, 0), -1, mode="promise_in_bounds")
-            x = jnp.where(pixels < 0, 0, flat).reshape(x.shape)
+            # Whole rows first, and unsigned places that need no wrapping: a CPU gathers far faster.
+            flat = jax.lax.optimization_barrier(x.reshape(*rows.shape, math.prod(inputs.shape[1:])))
+            places, is_inside = (
+                table.at[view].get(mode="promise_in_bounds")
+                for table in (
+                    jnp.maximum(views, 0).astype(jnp.uint32),
+                    (views >= 0).astype(x.dtype),
+                )
+            )
+            flat = jnp.take_along_axis(flat, places, -1, mode="promise_in_bounds")
+            x = (flat * is_inside).reshape(x.shape)
         return replace(batch, x=x)
 
     return map_batches(read, plan)

@@ -92,6 +92,7 @@ _MAMMOTH_METHODS: dict[str, Values] = {
     "gdumb": {"learning_rate": 0.05, "weight_decay": 1e-6, "fit_epochs": 250, "epochs": 1},
 }
 
+_VCBMLS = ("vcbml", "vcbml-delta", "vcbml-map", "vcbml-nor")
 # What the sweeps of `cljax.reproduce` chose on validation data, where that is not the default.
 _CHOSEN_ON_BANKING: dict[str, Values] = {
     "lwf": {"learning_rate": 1e-4},
@@ -102,6 +103,7 @@ _CHOSEN_FROM_SCRATCH = SHORT_RUN | {
     "reptile": {"inner_rate": 0.3},
     "protonet": SHORT_RUN["protonet"] | {"scale": 5.0},
     "routed": {"scale": 5.0},
+    **{name: {"nu": 0.1} for name in _VCBMLS},
 }
 _CHOSEN_ON_FEATURES = SHORT_RUN | {
     **{
@@ -112,7 +114,6 @@ _CHOSEN_ON_FEATURES = SHORT_RUN | {
     "protonet": SHORT_RUN["protonet"] | {"scale": 10.0},
     "routed": {"scale": 10.0},
 }
-_VCBMLS = ("vcbml", "vcbml-delta", "vcbml-map", "vcbml-nor")
 
 _AS_PUBLISHED: dict[str, Values] = {
     "dpmm": {"concentration": 1.0},
