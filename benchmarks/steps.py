@@ -1,11 +1,14 @@
 """Compile time, steady time, memory and arithmetic rate of every jitted step.
 
-python -m benchmarks.steps
+python -m benchmarks.steps [METHOD...]
+
+With methods named, it times those alone, and keeps the other stored rows.
 """
 
 import math
 import statistics
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -92,11 +95,11 @@ def pieces() -> Iterator[Case]:
     yield "inner loop, 3 steps", inner_loop, params, support, 4
 
 
-def methods() -> Iterator[Case]:
+def methods(names: Iterable[str]) -> Iterator[Case]:
     conv4 = networks.conv4(5, width=32)
     conv4 = replace(conv4, init=jax.jit(conv4.init))  # Compiled once, for all the methods.
-    for name, method in METHODS.items():
-        if method.feed != "stage":  # Another method's step, on other data.
+    for name, method in ((name, METHODS[name]) for name in names):
+        if method.feed != "stage" or name.startswith("vcbml-"):  # Another method's step.
             continue
         if "ridge" in method.settings or not method.needs.optimizer:  # See benchmarks.instant.
             continue
@@ -124,7 +127,8 @@ def main() -> None:
     square = jnp.ones((1024, 1024))
     product = jax.jit(jnp.matmul)
     rates, rows = [], []
-    for name, step, carry, data, count in (*pieces(), *methods()):
+    cases = methods(names) if (names := sys.argv[1:]) else (*pieces(), *methods(METHODS))
+    for name, step, carry, data, count in cases:
         repeated = common.Repeated(step, carry, data, count)
         works = {"step": repeated, "products": lambda: [product(square, square) for _ in range(4)]}
         times = common.interleaved(works, 5)
@@ -143,6 +147,9 @@ def main() -> None:
                 share_of_product_rate="" if "`gem`" in name else round(flops / each / rates[-1], 2),
             )
         )
+    rows = list(
+        {row["step"]: row for row in (common.stored("steps") if names else []) + rows}.values()
+    )
     common.save("steps", rows, product_gflops=round(statistics.median(rates) / 1e9))
 
 
