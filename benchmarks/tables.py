@@ -17,7 +17,7 @@ from benchmarks import common
 
 COLUMNS = 20
 READERS = {
-    "cljax": ("from cljax import data; from cljax.data import tabular", "data.load(path).x"),
+    "cljax": ("from cljax import data; from cljax.data.schema import tabular", "data.load(path).x"),
     "numpy": ("import numpy", "numpy.loadtxt(path, delimiter=',', skiprows=1)[:, :-1]"),
 }
 MEASURE = """

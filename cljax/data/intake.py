@@ -74,6 +74,7 @@ def read(
         domain_column: Cuts a table into a data set for each of its values.
         category_columns, ignore_columns: Columns to read as categories, and to leave out.
         header, decimal, date_order: "yes" or "no"; "point" or "comma"; "day" or "month" first.
+        quotes: Whether double quotes wrap a text table's cells: "yes" or "no".
         encoding: Of text tables, as Python names it.
     """
     is_first = schema is None
@@ -161,7 +162,7 @@ def _surveyed(
     """The schema, the stages as indices, and each distinct domain with its labels."""
     sources = _as_list(sources)
     named.check_available([source for source in sources if named.is_name(source)], data_dir)
-    schema = replace(schema, options=schema.options.changed(**options))
+    schema = schema.with_options(**options)
     known = [*schema.known_columns, *(resuming.known_columns if resuming else ())]
     opened: dict[object, list[Contents]] = {}
     for source in sources:

@@ -18,6 +18,7 @@ MOST_EXAMPLES = 100_000_000
 MOST_VALUES = 2**24
 """In one example."""
 MOST_CLASSES = 100_000
+MOST_TABLE_BYTES = 2**29
 MOST_IN_MEMORY = 2**31
 """The bytes of one array. A larger one is kept in a temporary file."""
 _BLOCK_VALUES = 2**23
@@ -41,6 +42,15 @@ def check_shape(name: object, shape: Sequence[int]) -> None:
         raise InputError(
             f"an example of {name} has {values:,} values, past the limit of {MOST_VALUES:,}: "
             "make them smaller"
+        )
+
+
+def check_table(name: object, size: int) -> None:
+    """Refuses a table by the bytes that it takes once it is unpacked."""
+    if size > MOST_TABLE_BYTES:
+        raise InputError(
+            f"{name} is past a table's limit of {MOST_TABLE_BYTES:,} bytes, once it is unpacked: "
+            "use a part of it, or save it as Parquet or .npz"
         )
 
 

@@ -4,6 +4,7 @@ import argparse
 import re
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,14 @@ if TYPE_CHECKING:
 
 
 _HEADER = r"input,prediction(,prediction_\d+)*,confidence,novelty(,novel,error)?"
+_READING = {
+    "header": ("auto", "yes", "no"),
+    "quotes": ("auto", "yes", "no"),
+    "decimal": ("auto", "point", "comma"),
+    "date_order": ("day", "month"),
+    "encoding": None,
+}
+"""The options in which a table may differ from those that the model learnt, and their values."""
 
 
 def predict(arguments: Sequence[str] | None = None) -> int:
@@ -26,6 +35,9 @@ def predict(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument(
         "--transductive", action="store_true", help="with --support: let inputs inform one another"
     )
+    for name, values in _READING.items():
+        flag = "--" + name.replace("_", "-")
+        parser.add_argument(flag, choices=values, help="as in training (default: the model's)")
 
     def command() -> None:
         options = parser.parse_args(arguments)
@@ -39,6 +51,8 @@ def predict(arguments: Sequence[str] | None = None) -> int:
         if options.transductive and not options.support:
             raise InputError("--transductive is for an episodic run, with --support")
         run = _opened(options, transductive=options.transductive)
+        if given := {name: value for name in _READING if (value := getattr(options, name))}:
+            run = replace(run, schema=run.schema.with_options(**given))
         from cljax.model.predictions import write
 
         count, failed = write(

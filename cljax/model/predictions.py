@@ -1,7 +1,9 @@
 """Writes a model's predictions as a table, with one row for each input."""
 
+import collections
 import csv
 import io
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -14,12 +16,17 @@ from cljax.model.answering import Answer
 from cljax.model.trained import Trained
 from cljax.spreadsheets import inert
 
+_ROW_AND_CELL = re.compile(r"^(line|row) \d+ | has .*(?= in column )| has \d+ cells")
+"""The parts that differ between the messages of rows that have one fault."""
+
 
 def write(
     model: Trained, inputs: Sequence[Path], out: Path, warn: Callable[[str], None]
 ) -> tuple[int, int]:
     """Returns how many inputs were labelled, and how many could not be read."""
-    count, failed, first_error = 0, 0, ""
+    count = 0
+    first_errors: dict[str, str] = {}
+    failures: collections.Counter[str] = collections.Counter()
     targets = range(2, len(model.schema.target_units) + 1)
     header = ["input", "prediction", *(f"prediction_{number}" for number in targets)]
     header += ["confidence", "novelty", "novel", "error"]
@@ -32,7 +39,7 @@ def write(
         ) from error
     with atomic.writing(out) as file:
         for batch, answer in model.predict_batches(inputs):
-            for note in (*batch.notes, *(message for _, message in batch.errors)):
+            for note in batch.notes:
                 warn(note)
             text = io.StringIO()
             table = csv.DictWriter(text, header)
@@ -43,11 +50,18 @@ def write(
                     encoding = "utf-8-sig"  # Spreadsheets need the mark to read UTF-8.
             table.writerows(_rows(model, batch, answer, header, threshold))
             file.write(text.getvalue().encode(encoding, "backslashreplace"))  # For odd file names.
-            first_error = first_error or next((message for _, message in batch.errors), "")
-            count, failed = count + len(batch.names), failed + len(batch.errors)
+            count += len(batch.names)
+            for _, message in batch.errors:
+                kind = _ROW_AND_CELL.sub("", message)
+                first_errors.setdefault(kind, message)
+                failures[kind] += 1
+        for kind, message in first_errors.items():
+            more = failures[kind] - 1
+            warn(f"{message} (and {more:,} more like it)" if more else message)
         if not count:
-            raise InputError(f"no input could be labelled: {first_error or 'there are none'}")
-    return count, failed
+            cause = next(iter(first_errors.values()), "there are none")
+            raise InputError(f"no input could be labelled: {cause}")
+    return count, failures.total()
 
 
 def _rows(

@@ -290,6 +290,9 @@ OWN_DATA = {
     "date_order": _setting(
         one_of("auto", "day", "month"), "auto", "Which comes first in 01/02/24.", _READS
     ),
+    "quotes": _setting(
+        one_of("auto", "yes", "no"), "auto", "Whether quotes wrap a table's cells.", _READS | _RUN
+    ),
     "encoding": _setting(TEXT, "", "A table's text encoding, such as cp1251.", _READS | _RUN),
 }
 """The settings that only a run with --data has."""

@@ -46,6 +46,7 @@ class Options:
     header: Literal["auto", "yes", "no"] = "auto"
     decimal: Literal["auto", "point", "comma"] = "auto"
     date_order: Literal["auto", "day", "month"] = "auto"
+    quotes: Literal["auto", "yes", "no"] = "auto"
     encoding: str = ""
 
     def changed(self, **given: Any) -> "Options":

@@ -1,8 +1,6 @@
-"""One table in memory, from Parquet, JSON, a DataFrame or columns of Python values."""
+"""One table in memory, from a DataFrame, records or columns of Python values."""
 
 import collections
-import io
-import json
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cljax.checks import InputError, blaming, listed
+from cljax.checks import InputError, listed
 
 Cells: TypeAlias = pa.ChunkedArray
 
@@ -24,8 +22,11 @@ class Frame:
 
     Attributes:
         lines: Each row's line in its file, or its row where `unit` says so.
-        separator: Between the cells of a text table.
+        separator: Between the cells of a text table, or "sheet".
         decimal: The decimal mark of its numbers, once that is settled.
+        date_orders: Whether the "day" or the "month" comes first in a column, if that is settled.
+        faults: What is wrong with any row that could not be cut into cells, by its line.
+        is_sparse: Whether a column that it lacks is all zeros, rather than gaps.
         folder: What the paths of its images start from.
         split: The split that its file's name gives it.
         label: The column that its format or its caller makes the label.
@@ -39,7 +40,10 @@ class Frame:
     lines: np.ndarray
     unit: str = "line"
     separator: str = ""
-    decimal: str = "point"
+    decimal: str = ""
+    date_orders: dict[str, str] = field(default_factory=dict)
+    faults: dict[int, str] = field(default_factory=dict)
+    is_sparse: bool = False
     headed: bool = True
     folder: Path = Path()
     split: str | None = None
@@ -71,14 +75,21 @@ class Frame:
             raise InputError(f"{self.name} has no column {wanted!r}; it has {names}")
         return self.columns[name]
 
+    def place(self, column: str, row: int) -> str:
+        """Where a cell is and what it holds, as the start of a message."""
+        cell = self.cells(column)[int(row)].as_py()
+        text = "" if cell is None else str(cell)[:60]
+        return f"{self.unit} {self.lines[row]} of {self.name} has {text!r} in column {column!r}"
+
     def refuse(self, column: str, bad: Any, fault: str) -> None:
-        """Stops at the first row that is `bad`, and names its line and its cell."""
+        """Stops at the first row that is `bad`."""
         if (rows := np.flatnonzero(bad)).size:
-            cell = self.cells(column)[int(rows[0])].as_py()
-            raise InputError(
-                f"{self.unit} {self.lines[rows[0]]} of {self.name} has "
-                f"{'' if cell is None else str(cell)[:60]!r} in column {column!r}, {fault}"
-            )
+            raise InputError(f"{self.place(column, rows[0])}, {fault}")
+
+    def refuse_faults(self) -> None:
+        for line in self.lines if self.faults else ():
+            if line in self.faults:
+                raise InputError(f"{self.unit} {line} of {self.name} {self.faults[line]}")
 
 
 def folded(name: str) -> str:
@@ -93,7 +104,7 @@ def check_distinct(name: str, columns: Iterable[str]) -> None:
 
 def of_columns(name: str, columns: Iterable[tuple[Any, Any]]) -> Frame:
     """Columns of any values. A record or a list of numbers in each cell gives several columns."""
-    found = [pair for key, values in columns for pair in _spread(name, str(key).strip(), values)]
+    found = [pair for key, values in columns for pair in _spread(name, _text(key).strip(), values)]
     check_distinct(name, (key for key, _ in found))
     lengths = {len(cells) for _, cells in found}
     if len(lengths) > 1:
@@ -128,39 +139,6 @@ def of_object(name: str, table: Any) -> Frame:
     return of_columns(name, table.items())
 
 
-def of_parquet(name: str, content: Path | bytes) -> Frame:
-    import pyarrow.parquet
-
-    with (
-        blaming(name, "save it again as Parquet"),
-        io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file,
-    ):
-        table = pyarrow.parquet.ParquetFile(file).read()
-    kept = [key for key in table.column_names if not key.startswith("__index_level_")]
-    return of_object(name, table.select(kept))
-
-
-def of_json(name: str, content: bytes) -> Frame:
-    """A record on each line, or one list of records."""
-    content = content.strip(b"\x1a")
-    whole = content.lstrip().startswith(b"[")
-    texts = {1: content} if whole else dict(enumerate(content.splitlines(), 1))
-    records = {}
-    for line, text in texts.items():
-        try:
-            if text.strip():
-                records[line] = json.loads(text)
-        except (json.JSONDecodeError, RecursionError) as error:
-            raise InputError(
-                f"line {line + getattr(error, 'lineno', 1) - 1} of {name} is not JSON "
-                f"({getattr(error, 'msg', error)}): give one record a line, or one list of records"
-            ) from error
-    if whole:
-        return replace(of_records(name, records[1]), of_records=False)
-    frame = of_records(name, list(records.values()))
-    return replace(frame, lines=np.array([*records]), unit="line", of_records=False)
-
-
 def _spread(name: str, key: str, values: Any) -> list[tuple[str, Cells]]:
     cells = values if isinstance(values, pa.ChunkedArray) else _cells(values)
     kind = cells.type
@@ -184,6 +162,11 @@ def _cells(values: Any) -> Cells:
         values = values.tolist()
     try:
         found = pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # Mixed types are read as a text table's would be.
-        found = pa.array([None if value is None else str(value) for value in values], pa.string())
+    except (pa.ArrowException, OverflowError, UnicodeError):  # Mixed types are read as text.
+        found = pa.array([None if value is None else _text(value) for value in values], pa.string())
     return found if isinstance(found, pa.ChunkedArray) else pa.chunked_array([found])
+
+
+def _text(value: Any) -> str:
+    """Half of a character, as a text that was cut short may have, stays as JSON spells it."""
+    return str(value).encode(errors="backslashreplace").decode()

@@ -10,16 +10,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cljax.checks import InputError, blaming, listed
-from cljax.data.readers import directories, files, objects
-from cljax.data.readers.contents import Contents, Options
+from cljax.data import limits
+from cljax.data.readers import directories, files, images, objects
+from cljax.data.readers.contents import LABEL_NAMES, Contents, Options
 from cljax.data.splits import SPELLINGS, split_named
 
 if TYPE_CHECKING:
     from cljax.data.readers.frames import Frame
 
-MOST_TABLE_BYTES = 2**29
 _JSON = (".jsonl", ".ndjson", ".json")
-TABLES = (".csv", ".tsv", ".tab", ".txt", ".data", ".arff", ".parquet", ".pq", *_JSON)
+_PARQUET = (".parquet", ".pq")
+_DELIMITED = (".csv", ".tsv", ".tab")
+_WORKBOOKS = (".xlsx", ".xlsm")
+_LIBSVM = (".libsvm", ".svm")
+TABLES = (*_DELIMITED, *_PARQUET, *_JSON, *_WORKBOOKS, *_LIBSVM, ".txt", ".data", ".arff")
+NOT_TABLES = (*images.SUFFIXES, *images.UNREADABLE, ".npy", ".npz", ".xls", ".ods", ".pkl", ".pt")
+"""A file with any other suffix may be a text table, as `adult.test` is."""
 
 
 def suffix_of(name: str | Path) -> str:
@@ -63,52 +69,67 @@ def contents_of(path: Path, options: Options, known: Collection[str]) -> list[Co
         return [replace(found, frames=frames)]
     if suffix == ".npz":
         return [replace(found, **files.read_examples(path))]
-    if suffix in TABLES:
+    if suffix not in NOT_TABLES:
         return [replace(found, frames=[table_of(path, path, options, known)])]
     raise InputError(
-        f"cannot read {path}: give an .npz or .csv file, a table in Parquet, JSON Lines or ARFF, "
-        "or a folder or zip file of images"
+        f"cannot read {path}: give an .npz or .csv file, a table in .xlsx, Parquet, JSON Lines, "
+        "ARFF or LIBSVM, or a folder or zip file of images"
     )
 
 
-def table_of(path: Path, content: Any, options: Options, known: Collection[str]) -> "Frame":
-    """A table from its path, or from a function that gives its bytes."""
-    from cljax.data.readers import delimited, frames  # Arrow is slow to import.
+def table_of(
+    path: Path, content: Any, options: Options, known: Collection[str], labelled: bool = True
+) -> "Frame":
+    """A table from its path, or from a function that gives its bytes.
+
+    Args:
+        labelled: Whether it is to be learnt. If not, a malformed row stays, among its `faults`.
+    """
+    from cljax.data.readers import cells, declared, layout, text_tables  # Arrow is slow to import.
+    from cljax.data.readers.frames import folded
 
     name, suffix = str(path), suffix_of(path)
-    if suffix in (".parquet", ".pq"):
-        frame = frames.of_parquet(name, content() if callable(content) else content)
-        return replace(frame, folder=path.parent)
-    text, notes = delimited.in_utf8(name, _bytes_of(path, content), options.encoding)
-    if suffix in _JSON:
-        frame = frames.of_json(name, text)
-    elif suffix == ".arff":
-        frame = delimited.of_arff(name, text)
+    names = {folded(word) for word in (*known, *LABEL_NAMES[:-1]) if not cells.is_number(word)}
+    needs_label = labelled and not (options.several_labels or options.label_separator)
+    notes: list[str] = []
+    if suffix in _PARQUET:
+        frame = declared.of_parquet(name, content() if callable(content) else content, names)
+    elif suffix in _WORKBOOKS:
+        packed = _bytes_of(path, content)
+        frame = declared.of_workbook(name, packed, options.header, names, needs_label)
     else:
-        frame = delimited.of_csv(name, text, options.header, known)
-    return replace(frame, folder=path.parent, notes=notes + frame.notes)
+        text, notes = text_tables.in_utf8(name, _bytes_of(path, content), options.encoding)
+        if suffix in _JSON:
+            frame = declared.of_json(name, text)
+        elif suffix == ".arff":
+            frame = declared.of_arff(name, text)
+        elif suffix in _LIBSVM or (suffix not in _DELIMITED and declared.is_libsvm(text)):
+            frame = declared.of_libsvm(name, text)
+        else:
+            grid = text_tables.grid_of(name, text, options.quotes, names)
+            frame = layout.frame_of(grid, options.header, names, needs_label)
+    if labelled:
+        frame.refuse_faults()
+    label = "" if options.label_column else frame.label
+    return replace(frame, folder=path.parent, label=label, notes=notes + frame.notes)
 
 
 def lines_of(path: Path, content: Any, column: str, options: Options) -> "Frame":
     """A file with a text on each line, as a table of one column."""
-    from cljax.data.readers import delimited, frames
+    from cljax.data.readers import frames, text_tables
 
-    text = delimited.in_utf8(str(path), _bytes_of(path, content), options.encoding)[0].decode()
-    lines = {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
+    text, notes = text_tables.in_utf8(str(path), _bytes_of(path, content), options.encoding)
+    lines = {n: line for n, line in enumerate(text.decode().split("\n"), 1) if line.strip()}
     frame = frames.of_columns(str(path), [(column, list(lines.values()))])
-    return replace(frame, lines=np.array(list(lines)), unit="line")
+    return replace(frame, lines=np.array(list(lines)), unit="line", notes=notes)
 
 
 def _bytes_of(path: Path, content: Any) -> bytes:
     with blaming(path, "check that it is whole, and may be read"):
         raw: Any = io.BytesIO(content()) if callable(content) else io.FileIO(content)
         with io.BufferedReader(raw) as file:
-            found = files.unpacked(file).read(MOST_TABLE_BYTES + 1)
-    if len(found) > MOST_TABLE_BYTES:
-        raise InputError(
-            f"{path} is past a text table's limit of {MOST_TABLE_BYTES:,} bytes: save it as "
-            "Parquet or .npz"
-        )
+            found = files.unpacked(file).read(limits.MOST_TABLE_BYTES + 1)
+    limits.check_table(path, len(found))
     return found
 
 

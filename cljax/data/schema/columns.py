@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -133,6 +134,7 @@ def pictures(table: Frame, name: str) -> list[Picture]:
 
 def _key(category: str) -> str:
     """What two spellings of one category share. One letter's case may mean something."""
+    category = re.sub(r"^(-?\d+)\.0$", r"\1", category)  # As pandas writes integers beside gaps.
     return folded(category) if len(category) > 1 else category
 
 

@@ -192,6 +192,15 @@ class Form:
             marks[-self.table_width :] = self._of_quantities(lambda column: 1)
         return marks
 
+    def with_options(self, **given: Any) -> Any:
+        """This form with other reading options. A given order of dates holds for every column."""
+        options = self.options.changed(**given)
+        columns = self.columns
+        if options.date_order != "auto":
+            order = options.date_order
+            columns = tuple(replace(c, order=order) if c.kind == "date" else c for c in columns)
+        return replace(self, options=options, columns=columns)
+
     def with_columns(self, columns: list[Column]) -> Any:
         """This form with other columns, whose new features get places at the end."""
         known = {

@@ -1,8 +1,9 @@
 """Which column of a run's tables is the label, which are features, and of what kind."""
 
+import functools
 import re
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -33,15 +34,43 @@ def with_label(form: F, frames: Sequence[Frame], ask: bool) -> F:
     for frame in frames[1:]:
         name_columns(frame, form)
     _require_named(frames, options)
-    if given := options.label_column or first.label:
+    given = options.label_column or first.label
+    names = [name for name in first.columns if not _has_other_role(name, options)]
+    kinds = {n: kind_of(frames, n, options) for n in names if not given or n != first.find(given)}
+    doubts = _doubts_of_spelling(frames, kinds, options)
+    if given:
         first.cells(given)
         label = first.find(given) or ""
         if folded(label) in map(folded, options.ignore_columns):
             raise InputError(f"column {label!r} of {first.name} is both the label and ignored")
     else:
-        names = [name for name in first.columns if not _has_other_role(name, options)]
-        label = _label(frames, {n: kind_of(frames, n, options) for n in names}, options, ask)
+        try:
+            label = _label(frames, kinds, options, ask)
+        except InputError as error:
+            doubts.insert(0, str(error))
+    if doubts:
+        raise InputError(". Also, ".join(doubts))
     return replace(form, label=label)
+
+
+def _doubts_of_spelling(
+    frames: Sequence[Frame], kinds: dict[str, str], options: Options
+) -> list[str]:
+    """All that the user must say about numbers and dates, so that one message can ask for it."""
+    numbers = [name for name, kind in kinds.items() if kind == "number"]
+    dates = [name for name, kind in kinds.items() if kind == "date"] + [options.time_column]
+    checks: list[Callable[[], object]] = [
+        functools.partial(cells.settle_decimals, frames, numbers, options.decimal, {})
+    ]
+    if options.date_order == "auto":
+        checks += [functools.partial(cells.date_order, frames, name) for name in dates if name]
+    doubts = []
+    for check in checks:
+        try:
+            check()
+        except InputError as error:
+            doubts.append(str(error))
+    return doubts
 
 
 def with_new_columns(form: F, frames: Sequence[Frame], modality: str) -> F:
@@ -87,6 +116,9 @@ def with_new_columns(form: F, frames: Sequence[Frame], modality: str) -> F:
 
 def name_columns(frame: Frame, form: Form) -> None:
     """Gives a table with no header the first table's names, with or without its label's."""
+    if frame.is_sparse:
+        zeros = pa.chunked_array([np.zeros(len(frame))])
+        frame.columns |= {name: zeros for name in form.column_names if name not in frame.columns}
     if frame.headed:
         return
     unlabelled = [name for name in form.header if name != form.label]
@@ -153,7 +185,11 @@ def _noting_absent(form: F, frames: Sequence[Frame], new: Sequence[Column] = ())
     if new:
         names = listed([column.name for column in new])
         frames[0].notes.append(f"new columns, which earlier rows count as gaps: {names}")
-    earlier = tuple(column for column in form.columns if column not in new)
+    for frame in frames:
+        if frame.is_sparse:
+            name_columns(frame, form)
+    added = {column.name for column in new}
+    earlier = tuple(column for column in form.columns if column.name not in added)
     if not form.shape:
         earlier = tuple(column for column in earlier if frames[0].find(column.name))
     for frame in frames:
@@ -206,7 +242,8 @@ def times(frame: Frame, options: Options) -> np.ndarray:
 
 
 def has_numbered_classes(frames: Sequence[Frame]) -> bool:
-    return all(cells.is_number(t) for f in frames for t in cells.distinct(f, f.label)[0])
+    names = [_class_name(text) for f in frames for text in cells.distinct(f, f.label)[0]]
+    return all(re.fullmatch(r"0|-?[1-9]\d*", name) for name in names)
 
 
 def labelled(source: Contents, form: Form) -> Contents:
@@ -237,7 +274,7 @@ def labelled(source: Contents, form: Form) -> Contents:
     if form.several or label_sets.has_several(frames, form.options):
         y, names = label_sets.indicators(frames, form.options)
         return replace(source, y=y, split=split, class_names=names)
-    found = [_classes(frame, form.numbered) for frame in frames]
+    found = [_classes(frame, form) for frame in frames]
     arrays.refuse_alike({f.name: texts for f, (texts, _) in zip(frames, found, strict=True)})
     names = arrays.in_order(text for texts, _ in found for text in texts)
     numbers = {name: number for number, name in enumerate(names)}
@@ -247,25 +284,50 @@ def labelled(source: Contents, form: Form) -> Contents:
     return replace(source, y=y, split=split, class_names=names)
 
 
-def _classes(frame: Frame, numbered: bool) -> tuple[list[str], np.ndarray]:
+def _classes(frame: Frame, form: Form) -> tuple[list[str], np.ndarray]:
+    """A table's labels as they were typed, but for other spellings of a number or a boolean."""
     texts, codes = cells.distinct(frame, frame.label)
     _refuse_gaps(frame, frame.label, texts, codes, "label")
     broken = np.array(["\n" in text for text in texts])[codes]
     frame.refuse(frame.label, broken, "a label of several lines: check its quotes")
     arrays.refuse_alike({frame.name: texts}, strict=True)
-    if numbered and all(map(cells.is_number, texts)):
-        plain = [text.removeprefix("-").isdecimal() for text in texts]
-        if not all(plain):
-            values = cells.numbers(frame, frame.label, cells.unit_of([frame], frame.label))
-            frame.refuse(frame.label, values % 1 != 0, "a fraction: ask for --regression")
-            values = values[np.unique(codes, return_index=True)[1]]
-        texts = [str(int(text if plain[i] else values[i])) for i, text in enumerate(texts)]
-    return list(map(arrays.label_name, texts)), codes
+    if pa.types.is_boolean(frame.cells(frame.label).type):
+        texts = [text.capitalize() for text in texts]
+    are_codes = folded(frame.label) in map(folded, form.options.category_columns)
+    if all(map(cells.is_number, texts)) and (form.numbered or not form.shape) and not are_codes:
+        fractions = np.array([cells.number_of(text) % 1 != 0 for text in texts])[codes]
+        remedy = "ask for --regression, or name the column in --category-columns"
+        frame.refuse(frame.label, fractions, f"a fraction: {remedy}")
+    if all(map(cells.is_number, texts)) and not are_codes:
+        texts = list(map(_class_name, texts))
+    known = getattr(form, "class_names", ())
+    by_value = {cells.number_of(name): name for name in known if cells.is_number(name)}
+    names = list(map(arrays.label_name, texts))
+    for index, name in enumerate(names):
+        same = by_value.get(cells.number_of(name)) if cells.is_number(name) else None
+        if same and name not in known and same not in names and (form.numbered or name.isalpha()):
+            frame.notes.append(f"the label {name!r} of {frame.name} is the earlier class {same!r}")
+            names[index] = same
+    return names, codes
+
+
+def _class_name(text: str) -> str:
+    """A whole number that a program wrote as a float, such as 1.0 or 1.000e+00, loses its point."""
+    if re.fullmatch(r"-?(0|[1-9]\d*)([.,]0\d?|\.0+|\.\d+[eE][-+]\d\d)", text):
+        value = float(text.replace(",", "."))
+        return text if value % 1 else str(int(value))
+    return text
 
 
 def _refuse_gaps(frame: Frame, name: str, texts: list[str], codes: np.ndarray, role: str) -> None:
-    gaps = np.array([text.lower() in cells.NO_VALUE for text in texts])[codes]
-    frame.refuse(name, gaps, f"so no {role}: fill or remove it")
+    """Among words, NA may be North America."""
+    gaps = [text.lower() in cells.NO_VALUE for text in texts]
+    if any(not (gap or cells.is_number(text)) for gap, text in zip(gaps, texts, strict=True)):
+        for index in (index for index, text in enumerate(texts) if text.lower() == "na"):
+            gaps[index] = False
+            place = frame.place(name, np.argmax(codes == index))
+            frame.notes.append(f"{place}, which is taken for a {role}, not a gap")
+    frame.refuse(name, np.array(gaps)[codes], f"so no {role}: fill or remove it")
 
 
 def refuse_total(frame: Frame) -> None:
@@ -325,6 +387,8 @@ def kind_of(frames: Sequence[Frame], name: str, options: Options, modality: str 
         return "category"
     if any(kind in (pa.binary(), pa.large_binary()) for kind in types):
         return "image"
+    if name.isdecimal() and all(frame.is_sparse for frame in frames):
+        return "number"
     sample = [cell for frame in frames for cell in cells.sample(frame, name, _SAMPLE)]
     if not sample:
         return "empty"
@@ -382,13 +446,16 @@ def _label(frames: Sequence[Frame], kinds: dict[str, str], options: Options, ask
             raise _doubt(first, [*categories, *ys])
     plain = [name for name in names if kinds[name] not in ("text", "image", "all different")]
     found = found or categories or (plain if len(plain) == 1 < len(names) else [])
-    if len(found) != 1:
-        raise _doubt(first, found or names)
-    last, numeric = names[-1], [name for name in names if kinds[name] == "number"]
-    if ask and found[0] != last and last in categories:
-        raise _doubt(first, [found[0], last])
+    last, numeric = names[-1] if names else "", [name for name in names if kinds[name] == "number"]
+
+    def doubt() -> InputError:
+        offered = [n for n in names if n in categories or (n in numeric and has_few_values(n))]
+        return _doubt(first, offered if categories else names)
+
+    if len(found) != 1 or (ask and found[0] != last and last in categories):
+        raise doubt()
     if ask and found[0] != last and last in numeric and has_few_values(last):
         others = numeric[:-1][-20:]  # Among many columns of counts, the last is nothing special.
         if not others or not all(map(has_few_values, others)) or len(others) < 3:
-            raise _doubt(first, [found[0], last])
+            raise doubt()
     return found[0]

@@ -34,7 +34,7 @@ class Inputs:
         x: As a model takes them [N, ...]. N may be 0.
         errors: The name of each input or file that could not be read, and why.
         places: For each of those, how many rows of `x` come before it.
-        notes: What was read as gaps, since the model never learnt it.
+        notes: What was guessed or passed over, or read as gaps since the model never learnt it.
     """
 
     names: tuple[str, ...]
@@ -68,6 +68,7 @@ def batches(form: Form, given: Any, encode: Encode | None, size: int) -> Iterato
             yield Inputs(names=(), x=nothing, errors=errors, places=(0,))
             continue
         notes = inputs.unknown_in(form, source)
+        notes += tuple(note for frame in source.frames for note in frame.notes)
         for start in range(0, len(source), size):
             rows = range(start, min(start + size, len(source)))
             yield replace(joined(_attempts(form, source, rows, encode)), notes=notes)
@@ -97,6 +98,8 @@ def contents_of(form: Form, given: Any) -> list[Contents]:
     for source in _sources(form, given):
         if isinstance(source, _Unreadable):
             raise source.cause
+        for frame in source.frames:
+            frame.refuse_faults()
         found.append(source)
     return found
 
@@ -105,6 +108,8 @@ def _attempts(form: Form, source: Contents, rows: range, encode: Encode | None) 
     """Some rows' inputs. Where reading fails it is halved, until each bad row stands alone."""
     part = source if len(rows) == len(source) else source.inputs_of(np.array(rows))
     try:
+        for frame in part.frames:
+            frame.refuse_faults()
         x = inputs.of_source(form, part, encode)
     except InputError as error:
         if len(rows) > 1:
@@ -226,18 +231,26 @@ def _of_file(form: Form, path: Path, content: Any) -> Contents:
         return _of_array(form, files.read_inputs(path), str(path))
     if suffix == ".txt" and _takes_texts(form):
         return _of_table(form, paths.lines_of(path, content, form.columns[0].name, form.options))
-    if suffix not in paths.TABLES:
+    if suffix in paths.NOT_TABLES or not (form.columns or suffix in paths.TABLES):
         raise InputError(f"cannot read {path}: it is not the kind of input that the model takes")
     known = [*form.header, *form.column_names]
-    return _of_table(form, paths.table_of(path, content, form.options, known))
+    table = paths.table_of(path, content, form.options, known, labelled=False)
+    if not form.columns:  # Its rows become an array, which has no place for a fault.
+        table.refuse_faults()
+    return _of_table(form, table)
 
 
 def _of_table(form: Form, table: "Frame") -> Contents:
-    from cljax.data.schema import tabular  # Arrow is slow to import.
+    from cljax.data.readers import cells  # Arrow is slow to import.
+    from cljax.data.schema import tabular
 
     if _takes_texts(form) and len(table.columns) == 1 and not table.columns.keys() & {*form.header}:
         table.columns = {form.columns[0].name: next(iter(table.columns.values()))}
-    return tabular.without_labels(form, table, _takes_images(form))
+    found = tabular.without_labels(form, table, _takes_images(form))
+    for column in form.columns:  # One order holds for the file, which is then read in batches.
+        if column.kind == "date" and (name := table.find(column.name)):
+            table.date_orders[name] = cells.date_order([table], name, column.order)
+    return found
 
 
 def _of_pictures(pictures: Sequence[images.Picture]) -> Contents:
