@@ -3,14 +3,17 @@
 import collections
 import contextlib
 import datetime
+import math
 import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import dateutil.parser
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from dateutil.parser import UnknownTimezoneWarning
 
 from cljax.checks import InputError
 from cljax.data.readers.frames import Cells, Frame
@@ -50,17 +53,17 @@ _DATE = re.compile(
 )
 
 
-def number_of(cell: str, decimal: str = "") -> float | None:
-    """A cell's value, if it has one. With no mark given, a point is tried and then a comma."""
+def number_of(cell: str, decimal: str = "") -> float:
+    """A cell's value, or NaN. With no mark given, a point is tried and then a comma."""
     text = {"true": "1", "false": "0"}.get(cell.lower()) or _UNIT.sub("", cell, count=1)
     for mark in [decimal] if decimal else ["point", "comma"]:
         if found := _NUMBER.fullmatch(text.translate(_SWAPPED) if mark == "comma" else text):
             return float(re.sub(f"[,{_GROUPING}]", "", found[0]).replace("−", "-"))
-    return None
+    return math.nan
 
 
 def is_number(cell: str) -> bool:
-    return number_of(cell) is not None
+    return not math.isnan(number_of(cell))
 
 
 def is_date(cell: str) -> bool:
@@ -94,8 +97,8 @@ def sample(frame: Frame, name: str, size: int) -> list[str]:
     """Cells from all over a column, less its gaps."""
     column = frame.cells(name)
     for step in (max(len(frame) // size, 1), 1):
-        part = Frame(name=frame.name, columns={name: column[::step]}, lines=frame.lines[::step])
-        if len(found := _less_gaps(as_text(part, name)).drop_null()):
+        part = pa.chunked_array([chunk[::step] for chunk in column.chunks], column.type)
+        if len(found := _less_gaps(as_text(replace(frame, columns={name: part}), name)).drop_null()):
             break
     return found[:: max(len(found) // size, 1)].to_pylist()
 
@@ -187,14 +190,15 @@ def numbers(frame: Frame, name: str, unit: str = "") -> np.ndarray:
         if decimal == "comma":  # A point then parts thousands, and must not be cast.
             cells = pc.replace_substring(pc.replace_substring(cells, ".", "_"), ",", ".")
 
-    def parse(text: str) -> float | None:
+    def parse(text: str) -> float:
         sign = _UNIT.search(text)
-        return None if sign and sign[1] != unit else number_of(text, decimal)
+        return math.nan if sign and sign[1] != unit else number_of(text, decimal)
 
     if (values := _cast(cells, pa.float64())) is None:
         remedy = "correct it, or see --decimal, --category-columns and --ignore-columns"
         values = _each(frame, name, parse, f"a number with a decimal {decimal}: {remedy}")
     frame.refuse(name, np.abs(values) > 3e38, "which is not a finite float32: correct it")
+    frame.columns[frame.find(name) or name] = pa.chunked_array([values])  # This frees the text.
     return values
 
 
@@ -208,19 +212,17 @@ def seconds(frame: Frame, name: str, order: str) -> np.ndarray:
             return np.where(np.isnat(values), np.nan, values.view(np.int64) / 1e6)
     order = date_order([frame], name, order)
 
-    def parse(text: str) -> float | None:
-        if not is_date(text) or re.match(_ORDERS["month" if order == "day" else "day"], text):
-            return None
+    def parse(text: str) -> float:
         text = re.sub(r"(?i)(GMT|UTC) ?(?=[+-]\d)", "", text)  # dateutil would turn the sign round.
         dayfirst = order == "day" and not text[:4].isdecimal()
-        try:
-            date = dateutil.parser.parse(text, dayfirst=dayfirst, default=_EPOCH)
-            return date.replace(tzinfo=date.tzinfo or datetime.UTC).timestamp()
-        except (ValueError, OverflowError, dateutil.parser.UnknownTimezoneWarning):
-            return None
+        if is_date(text) and not re.match(_ORDERS["month" if order == "day" else "day"], text):
+            with contextlib.suppress(ValueError, OverflowError, UnknownTimezoneWarning):
+                date = dateutil.parser.parse(text, dayfirst=dayfirst, default=_EPOCH)
+                return date.replace(tzinfo=date.tzinfo or datetime.UTC).timestamp()
+        return math.nan
 
     first = f" with the {order} first" if order else ""
-    with warnings.catch_warnings(action="error", category=dateutil.parser.UnknownTimezoneWarning):
+    with warnings.catch_warnings(action="error", category=UnknownTimezoneWarning):
         return _each(frame, name, parse, f"a date{first}: correct it, or see --date-order")
 
 
@@ -238,9 +240,10 @@ def _cast(cells: Cells, kind: pa.DataType) -> np.ndarray | None:
     return None
 
 
-def _each(frame: Frame, name: str, parse: Callable[[str], float | None], wanted: str) -> np.ndarray:
+def _each(frame: Frame, name: str, parse: Callable[[str], float], wanted: str) -> np.ndarray:
     """A column that Arrow cannot cast. Each spelling is parsed once."""
     texts, codes = distinct(frame, name)
-    values = [np.nan if text.lower() in MISSING else parse(text) for text in texts]
-    frame.refuse(name, np.array([v is None for v in values])[codes], f"which is not {wanted}")
-    return np.array(values)[codes]
+    values = np.array(list(map(parse, texts)))
+    gaps = np.array([text.lower() in MISSING for text in texts])
+    frame.refuse(name, (np.isnan(values) & ~gaps)[codes], f"which is not {wanted}")
+    return values[codes]

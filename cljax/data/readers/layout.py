@@ -134,9 +134,9 @@ def _names_a_column(top: list[str], body: Rows, names: Collection[str]) -> bool:
 
 def _numbers_below(index: int, body: Rows) -> np.ndarray:
     """A column's numbers, if most of its cells are numbers."""
-    values = [number_of(row[index]) for row in body[:30] if row[index].lower() not in MISSING]
-    numbers = [value for value in values if value is not None]
-    return np.array(numbers if 2 * len(numbers) > len(values) else [])
+    values = np.array([number_of(r[index]) for r in body[:30] if r[index].lower() not in MISSING])
+    numbers = values[~np.isnan(values)]
+    return numbers if 2 * len(numbers) > len(values) else numbers[:0]
 
 
 def _is_surely_header(top: list[str], body: Rows, names: Collection[str]) -> bool:
@@ -153,7 +153,7 @@ def _is_header(top: list[str], body: Rows, names: Collection[str]) -> bool:
         return True
     if not body or any(_comes_again(top, index, body) for index in words):
         return False
-    numbers = {i: value for i, cell in enumerate(top) if (value := number_of(cell)) is not None}
+    numbers = {index: number_of(cell) for index, cell in enumerate(top) if is_number(cell)}
     if not numbers:
         return bool(words) and not any(map(is_date, top))
     if not words:  # pandas numbers its columns from 0.

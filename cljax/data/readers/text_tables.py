@@ -26,6 +26,8 @@ _QUOTED = '"(?:[^"]++|"")*+"'
 
 def in_utf8(name: str, content: bytes, encoding: str) -> tuple[bytes, list[str]]:
     """A text's bytes as UTF-8 with plain line ends, and a note if its encoding is a guess."""
+    if content.isascii() and not (encoding or any(byte in content for byte in b"\0\r\x1a")):
+        return content, []
     notes = []
     try:
         text = content.decode(encoding or json.detect_encoding(content))
@@ -139,13 +141,14 @@ def _parsed(name: str, content: bytes, separator: str, width: int, quote: str) -
     places, count = list(uneven), len(columns[0]) + len(odd)
     order = np.argsort(np.append(np.delete(np.arange(count), places), places))
     sizes, breaks = np.full(count, width), np.zeros(count, int)
+    may_be_padded = not content.isascii() or any(s in content for s in b" \t" + quote.encode())
     for index, cells in enumerate(columns):
         if odd:
             added = pa.array([row[index] if index < len(row) else "" for row in odd], pa.string())
             cells = pa.chunked_array([*cells.chunks, added]).take(order)
         if quote:
             breaks += pc.count_substring(cells, "\n").to_numpy()
-        columns[index] = pc.utf8_trim_whitespace(cells)
+        columns[index] = pc.utf8_trim_whitespace(cells) if may_be_padded else cells
     for place, row in zip(places, odd, strict=True):
         sizes[place] = len(row) if "".join(row[width:]).strip() else min(len(row), width)
         breaks[place] = uneven[place].count("\n")

@@ -242,8 +242,46 @@ def times(frame: Frame, options: Options) -> np.ndarray:
 
 
 def has_numbered_classes(frames: Sequence[Frame]) -> bool:
-    names = [_class_name(text) for f in frames for text in cells.distinct(f, f.label)[0]]
-    return all(re.fullmatch(r"0|-?[1-9]\d*", name) for name in names)
+    texts = (text for frame in frames for text in cells.distinct(frame, frame.label)[0])
+    return all(re.fullmatch(r"0|-?[1-9]\d*", text) for text in texts)
+
+
+def respell_labels(frames: Sequence[Frame], form: Form) -> None:
+    """Labels stay as they were typed, unless a program has respelt a number or a boolean.
+
+    A whole number that was written as a float loses its point, and TRUE or +1 joins an earlier
+    class of that value. Codes such as 07 do so only in a model whose classes are numbers.
+    """
+    known, are_numbers = list(getattr(form, "class_names", ())), bool(form.numbered and form.shape)
+    for frame in frames:
+        texts, codes = cells.distinct(frame, frame.label)
+        if not all(map(cells.is_number, texts)):
+            continue
+        are_codes = kind_of([frame], frame.label, form.options) == "category"
+        if not are_codes and (are_numbers or not form.shape):
+            fractions = np.array([cells.number_of(text, frame.decimal) % 1 > 0 for text in texts])
+            remedy = "ask for --regression, or name the column in --category-columns"
+            frame.refuse(frame.label, fractions[codes], f"a fraction: {remedy}")
+        names = [text if are_codes else _less_point(text, frame.decimal) for text in texts]
+        if pa.types.is_boolean(frame.cells(frame.label).type):
+            names = [name.capitalize() for name in names]
+        by_value = {cells.number_of(name): name for name in known}
+        for index, name in enumerate(names):
+            same = by_value.get(cells.number_of(name), name)
+            is_code = are_codes or any(re.match(r"0\d", each) for each in (name, same))
+            if (are_numbers or not is_code) and name not in known and same not in names:
+                frame.notes.append(f"the label {name!r} of {frame.name} is the class {same!r}")
+                names[index] = same
+        known += names
+        if names != texts:
+            frame.columns[frame.label] = pa.chunked_array([pa.array(names).take(codes)])
+
+
+def _less_point(text: str, decimal: str) -> str:
+    value = cells.number_of(text, decimal or "point")
+    mark = "," if decimal == "comma" else r"\."
+    is_float = re.fullmatch(rf"-?(0|[1-9]\d*){mark}\d+([eE].+)?", text)
+    return str(int(value)) if is_float and value.is_integer() else text
 
 
 def labelled(source: Contents, form: Form) -> Contents:
@@ -274,7 +312,7 @@ def labelled(source: Contents, form: Form) -> Contents:
     if form.several or label_sets.has_several(frames, form.options):
         y, names = label_sets.indicators(frames, form.options)
         return replace(source, y=y, split=split, class_names=names)
-    found = [_classes(frame, form) for frame in frames]
+    found = [_classes(frame) for frame in frames]
     arrays.refuse_alike({f.name: texts for f, (texts, _) in zip(frames, found, strict=True)})
     names = arrays.in_order(text for texts, _ in found for text in texts)
     numbers = {name: number for number, name in enumerate(names)}
@@ -284,39 +322,13 @@ def labelled(source: Contents, form: Form) -> Contents:
     return replace(source, y=y, split=split, class_names=names)
 
 
-def _classes(frame: Frame, form: Form) -> tuple[list[str], np.ndarray]:
-    """A table's labels as they were typed, but for other spellings of a number or a boolean."""
+def _classes(frame: Frame) -> tuple[list[str], np.ndarray]:
     texts, codes = cells.distinct(frame, frame.label)
     _refuse_gaps(frame, frame.label, texts, codes, "label")
     broken = np.array(["\n" in text for text in texts])[codes]
     frame.refuse(frame.label, broken, "a label of several lines: check its quotes")
     arrays.refuse_alike({frame.name: texts}, strict=True)
-    if pa.types.is_boolean(frame.cells(frame.label).type):
-        texts = [text.capitalize() for text in texts]
-    are_codes = folded(frame.label) in map(folded, form.options.category_columns)
-    if all(map(cells.is_number, texts)) and (form.numbered or not form.shape) and not are_codes:
-        fractions = np.array([cells.number_of(text) % 1 != 0 for text in texts])[codes]
-        remedy = "ask for --regression, or name the column in --category-columns"
-        frame.refuse(frame.label, fractions, f"a fraction: {remedy}")
-    if all(map(cells.is_number, texts)) and not are_codes:
-        texts = list(map(_class_name, texts))
-    known = getattr(form, "class_names", ())
-    by_value = {cells.number_of(name): name for name in known if cells.is_number(name)}
-    names = list(map(arrays.label_name, texts))
-    for index, name in enumerate(names):
-        same = by_value.get(cells.number_of(name)) if cells.is_number(name) else None
-        if same and name not in known and same not in names and (form.numbered or name.isalpha()):
-            frame.notes.append(f"the label {name!r} of {frame.name} is the earlier class {same!r}")
-            names[index] = same
-    return names, codes
-
-
-def _class_name(text: str) -> str:
-    """A whole number that a program wrote as a float, such as 1.0 or 1.000e+00, loses its point."""
-    if re.fullmatch(r"-?(0|[1-9]\d*)([.,]0\d?|\.0+|\.\d+[eE][-+]\d\d)", text):
-        value = float(text.replace(",", "."))
-        return text if value % 1 else str(int(value))
-    return text
+    return list(map(arrays.label_name, texts)), codes
 
 
 def _refuse_gaps(frame: Frame, name: str, texts: list[str], codes: np.ndarray, role: str) -> None:

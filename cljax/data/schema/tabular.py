@@ -44,8 +44,10 @@ def with_labels(
         roles.name_columns(table, form)
         table.label = roles.label_in(table, form)
     form = _with_decimals(replace(form, label=form.label or tables[0].label), tables)
-    if not (form.shape or form.regression or label_sets.has_several(tables, form.options)):
-        form = replace(form, numbered=roles.has_numbered_classes(tables))
+    if not (form.regression or label_sets.has_several(tables, form.options)):
+        roles.respell_labels(tables, form)
+        if not form.shape:
+            form = replace(form, numbered=roles.has_numbered_classes(tables))
     options = form.options
     if options.time_column and options.date_order == "auto":
         order: Any = cells.date_order(tables, options.time_column)

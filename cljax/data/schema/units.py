@@ -28,6 +28,7 @@ _FARTHEST = 100.0
 _TRIMMED = 0.05
 _REACH = 2.0
 _SAMPLE_VALUES = 2**20
+_TYPICAL_VALUES = 2**16
 _ARRAYS = ("centre", "scale", "low", "high")
 
 
@@ -165,7 +166,7 @@ def typical(values: np.ndarray) -> float:
     """The mean of some values [N], with any wild ones drawn in, to an eighth of their scale."""
     if not values.size:
         return 0.0
-    values = values[:: -(-len(values) // _SAMPLE_VALUES), None]
+    values = values[:: -(-len(values) // _TYPICAL_VALUES), None]
     ordered = np.sort(values, axis=0)
     low, high = _widened(ordered, UNBOUNDED, -UNBOUNDED, trusting=len(values) < SETTLED)
     if low == high:
