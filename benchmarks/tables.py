@@ -3,7 +3,7 @@
 python -m benchmarks.tables
 
 Time is the processor's, over all threads, and memory is the growth of the process's peak. Both are
-counted from after the imports.
+counted from after a first reading of a few rows, which makes any late imports.
 """
 
 import json
@@ -17,7 +17,7 @@ from benchmarks import common
 
 COLUMNS = 20
 READERS = {
-    "cljax": ("from cljax import data; from cljax.data.schema import tabular", "data.load(path).x"),
+    "cljax": ("from cljax import data", "data.load(path).x"),
     "numpy": ("import numpy", "numpy.loadtxt(path, delimiter=',', skiprows=1)[:, :-1]"),
 }
 MEASURE = """
@@ -25,24 +25,29 @@ import json, sys, time
 {0}
 def peak():
     return next(1024 * int(row.split()[1]) for row in open("/proc/self/status") if "VmHWM" in row)
-path, before, start = sys.argv[1], peak(), time.process_time()
-x = {1}
+for path in sys.argv[1:]:
+    before, start = peak(), time.process_time()
+    x = {1}
 print(json.dumps([time.process_time() - start, peak() - before, float(x.sum(dtype="f8"))]))
 """
+
+
+def written(path: Path, table: np.ndarray) -> Path:
+    header = ",".join([*(f"x{n}" for n in range(COLUMNS)), "label"])
+    np.savetxt(path, table, ["%.6f"] * COLUMNS + ["%d"], ",", header=header, comments="")
+    return path
 
 
 def main() -> None:
     rows, rng = [], np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as folder:
         for count in (52_000, 520_000):
-            path, header = Path(folder, "table.csv"), ",".join(f"x{n}" for n in range(COLUMNS))
             table = np.c_[rng.normal(size=(count, COLUMNS)), rng.integers(0, 10, count)]
-            np.savetxt(
-                path, table, ["%.6f"] * COLUMNS + ["%d"], ",", header=f"{header},label", comments=""
-            )
+            few = written(Path(folder, "few.csv"), table[:50])
+            path = written(Path(folder, "table.csv"), table)
             turns = [
                 [
-                    json.loads(common.process("-c", MEASURE.format(*code), path)[1])
+                    json.loads(common.process("-c", MEASURE.format(*code), few, path)[1])
                     for code in READERS.values()
                 ]
                 for _ in range(3)

@@ -90,6 +90,7 @@ def test_split_folders_and_nested_classes(tmp_path):
         (lambda f: (f / "cat/7.png").symlink_to(f / "gone"), "7.png"),
         (lambda f: (f / "owl").mkdir(), "owl holds no images"),
         (lambda f: write(f, "loose.png"), "loose.png is in no class"),
+        (lambda f: (f / "fox").symlink_to(f / "gone"), "fox is a link to nothing"),
         (lambda f: (f / "cat/again").symlink_to(f), "already read"),
         (lambda f: [shutil.rmtree(path) for path in f.iterdir()], "holds neither"),
         (lambda f: Image.new("1", (10_000, 10_000)).save(f / "cat/vast.png"), "vast.png"),

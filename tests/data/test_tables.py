@@ -46,6 +46,9 @@ def load(folder, text, **options):
         CLEAN.replace("owl\n", "owl,,\n", 1),
         gzip.compress(CLEAN.encode(), mtime=0),
         "0,1,2\n" + BODY,
+        CLEAN.replace("label\n", "label\ncm,(g),\n"),
+        CLEAN.replace("label\n", "label\n-,-,-\n"),
+        "# one, two\n#three\n" + CLEAN.replace(",", " "),
     ],
 )
 def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
@@ -62,11 +65,11 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
         (CLEAN.replace("1.5", "1.5 cm"), "line 2 .* '1.5 cm' in column 'width'"),
         (CLEAN.replace("0.125", '"0,125"'), "line 4 .* decimal point"),
         ('a,note,label\n1,"two\nlines",x\n\n2,"",\n', "line 5 .* no label"),
-        ('text,label\n"so it is,x\nwe see it,y\n"no" to it,x\n', "line 2 .* quotes"),
+        ('text,label\n"so it is,x\nwe see it,y\n"no" to it,x\n', "line 2 .* --quotes no"),
         (CLEAN + "6.625,1243.25,sum\n", "line 6 .* a total"),
         ("X,Y,Z,activity\n1,2,3,0\n4,5,6,1\n", "--label-column one of X, Y, Z, activity"),
         ("plan,usage,churned\na,1.5,0\nb,2.5,1\na,9,1\n", "--label-column one of plan, churned"),
-        ("day,label\n01/02/2024,x\n03/04/2024,x\n", "01/02/2024 .* --date-order"),
+        ("day,label\n01/02/2024,x\n03/04/2024,x\n", "line 2 .* '01/02/2024' .* --date-order"),
         ("day,label\n2024-02-30,x\n2024-02-01,x\n", "line 2 .* not a date"),
         ("day,label\n13/02/2024,x\n02/13/2024,x\n", "line 3 .* with the day first"),
         ("a,split,label\n1,train,x\n2,tets,x\n", "line 3 .* not train, val or test"),
@@ -82,6 +85,13 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
         ("a,b\n1,0\n2,1\n", "--label-column one of a, b"),
         ("a,target\n1,0.5\n2,1\n", "line 2 .* --regression"),
         ("a,label\n", "no rows"),
+        ("", "no rows"),
+        ("a,label\n1,0\n2,NA\n", "line 3 .* no label"),
+        ("a,b,c,sold\np,u,1.5,0\nq,v,2.5,1\np,v,9,1\n", "--label-column one of a, b, sold$"),
+        (
+            "a;day;b\n1,234;01/02/2024;0\n2,500;03/04/2024;1\n",
+            "--label-column .* --decimal .* --date-order",
+        ),
         (b"PK\x03\x04\x00\x00\x01", "not a text table"),
     ],
 )
@@ -140,13 +150,108 @@ def test_an_old_encoding_is_guessed_and_shown_or_given(tmp_path, labels, encodin
         load(tmp_path, text.encode(encoding), encoding="utf-8")
 
 
-def test_one_decimal_mark_serves_all_the_tables_and_later_ones(tmp_path):
-    vague, clear = "a;label\n1.200;x\n2;x\n", "a;label\n1.200;x\n3,5;x\n"
-    schema, sets = read(tmp_path, vague, clear)
-    assert [each.x[:, 0].tolist() for each in sets] == [[1200, 2], [1200, 3.5]]
-    assert read(tmp_path, vague, schema=schema)[1][0].x[0] == 1200
-    with pytest.raises(InputError, match=r"line 3 .* decimal point"):
-        read(tmp_path, clear, schema=read(tmp_path, vague)[0])
+def test_a_table_shows_its_own_decimal_mark_or_follows_those_beside_it(tmp_path):
+    vague, clear = "a;label\n1.125;x\n2;x\n", "a;label\n1.125;x\n3,5;x\n"
+    commas, sets = read(tmp_path, vague, clear)
+    assert [each.x[:, 0].tolist() for each in sets] == [[1125, 2], [1125, 3.5]]
+    points = read(tmp_path, vague)[0]
+    assert "has decimal points" in points.describe()
+
+    def later(schema, *values):
+        (tmp_path / "later.csv").write_text("".join(f"{value};\n" for value in ("a", *values)))
+        return schema.inputs(tmp_path / "later.csv")[:, 0].tolist()
+
+    assert later(commas, "1.125", "2.5") == later(points, "1,125", "2,5") == [1.125, 2.5]
+    assert later(commas, "1,125") == later(points, "1.125") == [1.125]
+    for schema, value in ((commas, "1.125"), (points, "1,125")):
+        with pytest.raises(InputError, match=f"line 3 .* '{value}' .* --decimal point or comma"):
+            later(schema, "2", value)
+    assert later(commas.with_options(decimal="point"), "1.125") == [1.125]
+
+
+def test_a_file_has_one_order_of_dates_in_every_batch(tmp_path):
+    schema = read(tmp_path, "day,label\n2024-01-01,x\n2024-03-01,x\n")[0]
+    (tmp_path / "t.csv").write_text("day\n01/02/2024\n13/02/2024\n")
+    first, second = (batch.x[0, 0] for batch in schema.batches(tmp_path / "t.csv", batch_size=1))
+    assert second - first == 12
+    schema = read(tmp_path, "day,label\n01/13/2024,x\n01/02/2024,x\n")[0]
+    with pytest.raises(InputError, match=r"line 3 .* day first, unlike before: see --date-order"):
+        schema.inputs(tmp_path / "t.csv")
+    x = schema.with_options(date_order="day").inputs(tmp_path / "t.csv")
+    assert x[1, 0] - x[0, 0] == 12
+
+
+@pytest.mark.parametrize("zone", ["GMT+0200", "UTC+02:00", "+02:00", "GMT+0200 (CEST)"])
+def test_a_zone_east_of_greenwich_is_earlier(tmp_path, zone):
+    times = ["10:30 UTC", f"12:00 {zone}", "04:30 GMT-0500"]
+    text = "at,a,label\n" + "".join(f"1 Mar 2024 {at},{n},x\n" for n, at in enumerate(times))
+    assert load(tmp_path, text, time_column="at").x[:, 0].tolist() == [2, 1, 0]
+
+
+@pytest.mark.parametrize(
+    "labels", [("007", "0100", "100"), ("False", "True"), ("EU", "NA"), ("+1", "-1")]
+)
+def test_labels_stay_as_they_were_typed(tmp_path, labels):
+    text = "a,label\n" + "".join(f"{n},{label}\n" for n, label in enumerate(2 * labels))
+    schema, [found] = read(tmp_path, text)
+    assert [schema.class_labels[y] for y in found.y] == [*labels, *labels]
+
+
+def test_a_label_that_a_program_has_respelt_keeps_its_class(tmp_path):
+    def table(*labels):
+        return "a,label\n" + "".join(f"1,{label}\n" for label in 2 * labels)
+
+    assert read(tmp_path, table(0, 1), table("1.0", "2.000e+00"))[0].class_labels == [0, 1, 2]
+    schema, _ = read(tmp_path, table("True", "False"), table("TRUE"), table(0))
+    assert schema.class_names == ("False", "True") and "'TRUE' of" in schema.describe()
+    assert read(tmp_path, table("07"), schema=read(tmp_path, table(7))[0])[0].class_labels == [7]
+    assert load(tmp_path, table("1.0", "1.10"), category_columns="label").class_names[0] == "1.0"
+
+
+def test_a_category_is_known_however_it_is_respelt(tmp_path):
+    text = "a,label\n1,x\n2,x\nBern,x\n"
+    schema = read(tmp_path, text, category_columns="a")[0]
+    assert schema.inputs({"a": ["1.0", "2.0", "ＢＥＲＮ."]}).tolist() == np.eye(3).tolist()
+
+
+@pytest.mark.parametrize("separator", [",", "\t", " "])
+def test_rs_header_is_one_name_short(tmp_path, separator):
+    rows = (f'"{n + 1}",{line}' for n, line in enumerate(BODY.split()))
+    found = load(tmp_path, "\n".join(['"width","mass","kind"', *rows]).replace(",", separator))
+    assert found.x.tolist() == X and found.columns == ("width", "mass")
+
+
+class Recorder:
+    modality = "text"
+
+    def __call__(self, texts):
+        self.texts = list(texts)
+        return np.zeros((len(texts), 1), np.float32)
+
+
+@pytest.mark.parametrize(
+    "odd", [{3: '"never shut', 20: 'a screen of 27"'}, {1: '"Soon" he said', 9: '"Why"'}]
+)
+def test_quotes_between_tabs_are_text_if_they_wrap_no_cell(tmp_path, odd):
+    texts, encode = [odd.get(n, f"text number {n}") for n in range(30)], Recorder()
+    table = "text\tlabel\n" + "".join(f"{text}\t{'ab'[n % 2]}\n" for n, text in enumerate(texts))
+    schema, _ = read(tmp_path, table, encode=encode)
+    assert encode.texts == texts and f"line {min(odd) + 2} " in schema.describe()
+    read(tmp_path, table.replace("\t", ","), encode=encode, quotes="no")
+    assert encode.texts == texts
+
+
+def test_a_note_names_each_line_that_is_not_an_example(tmp_path):
+    text = 'Title\n\ntext,b,label\n,kg,\n# why\n"x,1,a\ny",2,b\n,,\ntext,b,label\nz,3,b\nw,4,b\n'
+    (tmp_path / "t.csv").write_text(text)
+    notes = data.survey(tmp_path / "t.csv", test_share=0).notes
+    assert [note.replace(str(tmp_path / "t.csv"), "F") for note in notes] == [
+        "line 6 of F has a quote that joins it to the next rows (--quotes overrules)",
+        "passed over a title or a comment in F: line 1, 5",
+        "passed over the header again in F: line 9",
+        "passed over a row of units in F: line 4",
+        "passed over empty rows in F: line 8",
+    ]
 
 
 @pytest.mark.parametrize("other", ["Ice cream", "ice_cream", "ice cream.", "ｉｃｅ cream"])
@@ -281,10 +386,11 @@ def test_every_format_gives_the_same_data(tmp_path):
     frame.to_parquet(tmp_path / "a.parquet")
     frame.to_json(tmp_path / "a.jsonl", orient="records", lines=True, date_format="iso")
     frame.to_json(tmp_path / "a.json", orient="records", date_format="iso")
+    frame.to_excel(tmp_path / "a.xlsx")
     (tmp_path / "a.arff").write_text(ARFF)
     expected = data.load(tmp_path / "a.arff")
     assert expected.x[:, 2:5].tolist() == [[1, 0, 9], [0, 1, 10], [1, 0, 39]]
-    for source in (frame, (frame.drop(columns="kind"), frame["kind"]), *tmp_path.glob("a.[cpj]*")):
+    for source in (frame, (frame.drop(columns="kind"), frame["kind"]), *tmp_path.glob("a.[cpjx]*")):
         options = {} if isinstance(source, tuple) else {"label_column": "kind"}
         found = data.load(source, category_columns=["nest"], **options)
         assert (found.summary, found.columns) == (expected.summary, expected.columns), source
@@ -296,8 +402,11 @@ def test_every_format_gives_the_same_data(tmp_path):
         ("a.parquet", "a,label", "cannot read .*a.parquet"),
         ("a.jsonl", '{"a": 1, "label": 0}\n\n{"a": 2,', "line 3 of .*a.jsonl is not JSON"),
         ("a.jsonl", '{"a": [1], "label": 0}\n{"a": [1, 2], "label": 0}', "'a' .* one length"),
-        ("a.arff", "@attribute a numeric\n@data\n{0 1}\n", "sparse"),
-        ("a.xlsx", "PK", "give an .npz or .csv"),
+        ("a.arff", "@attribute a {x, y}\n@data\nx\n% z\nz\n", "line 5 of .*a.arff is not valid"),
+        ("a.xlsx", "PK", "save it again as .xlsx"),
+        ("a.xls", "", "a table in .xlsx"),
+        ("a.svm", "1 1:1\n1 1:x\n0 2:1\n", "line 2 of .*a.svm is not LIBSVM"),
+        ("a.svm", "", "no rows"),
     ],
 )
 def test_a_bad_file_of_another_format_is_named(tmp_path, name, content, message):

@@ -126,6 +126,38 @@ def test_a_tables_rows_come_with_or_without_their_label_and_header(tmp_path):
         schema.inputs({"c": [1]})
 
 
+def answers(schema, path, text, **options):
+    """Each input's line, in order, with its features or its error."""
+    path.write_text(text)
+    (batch,) = schema.batches(path, **options)
+    found = dict(zip(batch.names, batch.x.tolist(), strict=True)) | dict(batch.errors)
+    return dict(sorted((int(name.rpartition(":")[2]), each) for name, each in found.items()))
+
+
+def test_every_row_of_a_table_gets_an_answer_or_an_error(tmp_path):
+    schema = data.survey({"a": [1, 2, 3, 2], "b": [4, 5, 6, 5], "label": list("xxyy")})
+    path = tmp_path / "adult.test"
+    assert answers(schema, path, "7,\n,\n8,9\n1,2\n") == {
+        1: [7, 5],
+        2: [2, 5],
+        3: [8, 9],
+        4: [1, 2],
+    }
+    found = answers(schema, path, "a,b\ncm,kg\n1,2\n3\n4,5,6\n7,8\n9,1\n")
+    assert "row of units" in found[2] and "1 cells" in found[4] and "3 cells" in found[5]
+    assert [found[3], found[6], found[7]] == [[1, 2], [7, 8], [9, 1]]
+    found = answers(schema, tmp_path / "a.jsonl", '{"a": 1, "b": 2}\n{"a": \n{"a": 3}\n')
+    assert found[1] == [1, 2] and "not JSON" in found[2] and found[3] == [3, 5]
+
+    encode = Encoder("text")
+    schema = data.read(TABLE[["text", "intent"]], encode=encode)[0]
+    for text in ("text,intent\n#fail my card is lost,\nhi,top\n", "#fail my card is lost\nhi\n"):
+        found = answers(schema, tmp_path / "a.csv", text, encode=encode)
+        assert list(found.values()) == [[21, 4], [2, 0]]
+    found = answers(schema, tmp_path / "a.csv", "text\nhi, you\nyes, me\n", encode=encode)
+    assert found == {2: [7, 1], 3: [7, 1]}
+
+
 def first_schema(problem):
     results = {"method": "er", "config": {}, "problem": problem | {"outputs": 2}}
     return data.Schema.from_json(migrations.results(results)["schema"])

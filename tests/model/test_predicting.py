@@ -143,6 +143,27 @@ def test_a_regression_is_written_in_its_own_units(tmp_path):
     assert found == pytest.approx([500, -50], rel=0.05) and row["confidence"] == ""
 
 
+def test_a_table_gets_a_row_for_each_row_and_a_warning_for_each_fault(tmp_path, capsys):
+    known, out = rows([0, 1]).assign(label=["EU", "NA"] * 20), tmp_path / "out.csv"
+    known.to_csv(tmp_path / "a.csv", sep=";", decimal=",", index=False)
+    assert train(tmp_path / "run", "--method", "ncm", "--data", tmp_path / "a.csv") == 0
+    known.assign(a=[f"bad {n}" if n % 4 else 50 for n in range(40)]).to_excel(tmp_path / "b.xlsx")
+    capsys.readouterr()
+    found = labelled(tmp_path / "run", tmp_path / "b.xlsx", out=out)
+    assert [bool(row["error"]) for row in found] == [n % 4 > 0 for n in range(40)]
+    [warning] = capsys.readouterr().err.splitlines()
+    assert "line 3 " in warning and "29 more like it" in warning
+
+    vague = tmp_path / "c.test"
+    known[["b"]].assign(a=50.125).to_csv(vague, sep=";", float_format="%.3f")
+    assert predict.main([str(tmp_path / "run"), str(vague), "--out", str(out)]) != 0
+    assert "--decimal point or comma" in capsys.readouterr().err
+    found = labelled(tmp_path / "run", vague, tmp_path / "a.csv", "--decimal", "point", out=out)
+    assert len(found) == 41 and found[0]["prediction"] and "no decimal point" in found[-1]["error"]
+    found = labelled(tmp_path / "run", tmp_path / "a.csv", out=out)
+    assert [row["prediction"] for row in found] == known["label"].tolist()
+
+
 OWN = """
 import cljax
 @cljax.method("episodic")

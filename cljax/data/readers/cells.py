@@ -98,7 +98,9 @@ def sample(frame: Frame, name: str, size: int) -> list[str]:
     column = frame.cells(name)
     for step in (max(len(frame) // size, 1), 1):
         part = pa.chunked_array([chunk[::step] for chunk in column.chunks], column.type)
-        if len(found := _less_gaps(as_text(replace(frame, columns={name: part}), name)).drop_null()):
+        if len(
+            found := _less_gaps(as_text(replace(frame, columns={name: part}), name)).drop_null()
+        ):
             break
     return found[:: max(len(found) // size, 1)].to_pylist()
 
@@ -180,25 +182,26 @@ def _shown(
 
 
 def numbers(frame: Frame, name: str, unit: str = "") -> np.ndarray:
-    """A column as float64, with NaN for a gap."""
+    """A column as float64, with NaN for a gap. The numbers replace any text, to free its memory."""
     cells, decimal = frame.cells(name), frame.decimal or "point"
     kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
-    if any(is_kind(cells.type) for is_kind in kinds):
-        cells = cells.cast(pa.float64(), safe=False)
-    else:
-        cells = as_text(frame, name)
-        if decimal == "comma":  # A point then parts thousands, and must not be cast.
-            cells = pc.replace_substring(pc.replace_substring(cells, ".", "_"), ",", ".")
 
     def parse(text: str) -> float:
         sign = _UNIT.search(text)
         return math.nan if sign and sign[1] != unit else number_of(text, decimal)
 
-    if (values := _cast(cells, pa.float64())) is None:
-        remedy = "correct it, or see --decimal, --category-columns and --ignore-columns"
-        values = _each(frame, name, parse, f"a number with a decimal {decimal}: {remedy}")
+    if is_typed := any(is_kind(cells.type) for is_kind in kinds):
+        values = cells.cast(pa.float64(), safe=False).to_numpy()
+    else:
+        cells = as_text(frame, name)
+        if decimal == "comma":  # A point then parts thousands, and must not be cast.
+            cells = pc.replace_substring(pc.replace_substring(cells, ".", "_"), ",", ".")
+        if (values := _cast(cells, pa.float64())) is None:
+            remedy = "correct it, or see --decimal, --category-columns and --ignore-columns"
+            values = _each(frame, name, parse, f"a number with a decimal {decimal}: {remedy}")
     frame.refuse(name, np.abs(values) > 3e38, "which is not a finite float32: correct it")
-    frame.columns[frame.find(name) or name] = pa.chunked_array([values])  # This frees the text.
+    if not is_typed:
+        frame.columns[frame.find(name) or name] = pa.chunked_array([values])
     return values
 
 

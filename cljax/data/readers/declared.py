@@ -121,10 +121,12 @@ def of_libsvm(name: str, content: bytes) -> Frame:
     """Rows such as `1 3:0.5 8:2`, with a column for each index, named by it."""
     from sklearn.datasets import load_svmlight_file
 
+    file = io.BytesIO(content)
     try:
-        x, y = load_svmlight_file(io.BytesIO(content), zero_based=True, multilabel=True)
+        x, y = load_svmlight_file(file, zero_based=True, multilabel=True)
     except (ValueError, OverflowError) as error:
-        raise InputError(f"{name} is not valid LIBSVM ({error}): correct it") from error
+        line = content.count(b"\n", 0, file.tell() - 1) + 1
+        raise InputError(f"line {line} of {name} is not LIBSVM ({error}): correct it") from error
     indices, places = np.unique(x.indices, return_inverse=True)
     limits.check_table(name, 8 * len(y) * len(indices))
     values = np.zeros((len(indices), len(y)))
@@ -139,8 +141,13 @@ def of_libsvm(name: str, content: bytes) -> Frame:
 def of_workbook(
     name: str, content: bytes, header: str, names: Collection[str], labelled: bool
 ) -> Frame:
-    """The first visible sheet, with exact values. `layout.frame_of` has the arguments."""
+    """The first visible sheet that names a known column, or else the first, with exact values."""
     import openpyxl
+
+    def rank(sheet: Any) -> tuple[bool, bool]:
+        top = itertools.chain(*sheet.iter_rows(max_row=10, max_col=1000, values_only=True))
+        is_named = any(folded(value) in names for value in top if isinstance(value, str))
+        return sheet.sheet_state != "visible", not is_named
 
     rows: list[tuple[Any, ...]] = []
     try:
@@ -148,7 +155,8 @@ def of_workbook(
         limits.check_table(name, sum(member.file_size for member in members))
         with warnings.catch_warnings(action="ignore"):  # They are about styles and extensions.
             book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-            sheet, *others = sorted(book.worksheets, key=lambda s: s.sheet_state != "visible")
+            sheet, *others = sorted(book.worksheets, key=rank)
+            name += f"[{sheet.title}]" if others else ""
             sheet.reset_dimensions()  # Some programs state too few rows.
             size, width = 0, 1
             for row in sheet.values:  # A far cell or a shared text may be a few bytes in the file.
@@ -168,7 +176,7 @@ def of_workbook(
     lines = np.arange(len(sizes)) + 1
     grid = layout.Grid(name=name, columns=columns, lines=lines, sizes=sizes, separator="sheet")
     if others:
-        grid.notes.append(f"passed over sheets of {name}: {listed([s.title for s in others])}")
+        grid.notes.append(f"{name} is read, and not the sheets {listed([s.title for s in others])}")
     frame = layout.frame_of(grid, header, names, labelled)
     if any(isinstance(value, float) for row in rows for value in row):
         frame.decimal = "point"

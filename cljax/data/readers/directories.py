@@ -82,10 +82,6 @@ def domains_in(tree: Tree, name: str, options: Options) -> list[Contents]:
             f"cannot read {unreadable[0]} ({len(unreadable):,} such files): convert them to JPEG "
             "or PNG, or remove them"
         )
-    for _, path, content in tree.walk():
-        is_lost = path.suffix.lower() not in images.SUFFIXES and not os.path.exists(path)
-        if isinstance(content, Path) and is_lost:  # It may have been a class, a split or a domain.
-            raise InputError(f"{path} is a link to nothing: mend or remove it")
     roots, notes = _splits(tree), _passed_over(tree)
     if not tree.folders:
         raise InputError(
@@ -136,6 +132,9 @@ def _folder(path: Path, seen: set[str]) -> Tree:
             tree.folders[name] = _folder(path / name, seen)
         else:
             tree.files[name] = path / name
+    for file in tree.files.values() if tree.folders else ():
+        if file.suffix.lower() not in images.SUFFIXES and not os.path.exists(file):
+            raise InputError(f"{file} is a link to nothing: mend or remove it")  # A class, perhaps.
     return tree
 
 

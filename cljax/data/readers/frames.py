@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cljax.checks import InputError, listed
+from cljax.data import limits
 
 Cells: TypeAlias = pa.ChunkedArray
 
@@ -120,6 +121,7 @@ def of_records(name: str, records: Sequence[Any]) -> Frame:
         if not isinstance(record, Mapping):
             raise InputError(f"row {row} of {name} is not a record: give each value a name")
     keys = dict.fromkeys(key for record in records for key in record)
+    limits.check_table(name, 8 * len(keys) * len(records))
     if records and not keys:
         return Frame(name=name, columns={}, lines=np.arange(len(records)), of_records=True)
     columns = ((key, [record.get(key) for record in records]) for key in keys)

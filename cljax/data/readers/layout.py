@@ -68,7 +68,7 @@ def frame_of(grid: Grid, header: str, names: Collection[str], labelled: bool) ->
     titles = (numbers < start) & (headed | (grid.sizes < needed) | too_long | (lone & labelled))
     units = np.isin(numbers, sample[first + 1 : first + 2]) & (headed and _starts_with_units(body))
     asides = {
-        "a title or a comment": (titles | comments) & ~empty,
+        "a title or a comment": (titles | comments) & written & ~empty,
         "the header again": grid.matching((numbers > start) & headed & (width > 1), top),
         "a row of units": units & labelled,
         "empty rows": empty & (labelled | (numbers > places[-1]) & (width > 1)),
@@ -155,7 +155,8 @@ def _is_header(top: list[str], body: Rows, names: Collection[str]) -> bool:
         return False
     numbers = {index: number_of(cell) for index, cell in enumerate(top) if is_number(cell)}
     if not numbers:
-        return bool(words) and not any(map(is_date, top))
+        is_sentence = len(top) == 1 and len(top[0].split()) > 2
+        return bool(words) and not (is_sentence or any(map(is_date, top)))
     if not words:  # pandas numbers its columns from 0.
         return [*filter(None, top)] == list(map(str, range(max(len(numbers), 3))))
     # Names such as years and wavelengths run in order, and are unlike the values below them.

@@ -52,6 +52,8 @@ def in_utf8(name: str, content: bytes, encoding: str) -> tuple[bytes, list[str]]
 
 def grid_of(name: str, content: bytes, quotes: str, names: Collection[str]) -> Grid:
     """Every row of a text. Between tabs, quotes are text if they would not keep the rows whole."""
+    if not content or content.isspace():
+        raise InputError(f"{name} has no rows")
     separator, width = _separator(content, names)
     tidy = content
     if separator == " " or (b'"' in content and f'{separator} "'.encode() in content):
@@ -77,20 +79,22 @@ def grid_of(name: str, content: bytes, quotes: str, names: Collection[str]) -> G
 def _separator(content: bytes, names: Collection[str]) -> tuple[str, int]:
     """The one that gives most rows one width, and that width. Names and numbers break ties."""
     file = io.BytesIO(content)
-    head = map(bytes.decode, [*file.readlines(100_000), *itertools.islice(file, 30)])
-    lines = [line for line in head if line.strip() and not line.startswith("# ")] or [""]
+    head = [*file.readlines(100_000), *itertools.islice(file, 30)]
+    lines = [line.decode() for line in head if line.strip()] or [""]
+    lines = [line for line in lines if not line.startswith("#")] or lines
     is_one_column = folded(lines[0]).strip('"') in names
     ranks: dict[tuple[str, int], tuple[float, ...]] = {("\t", 1): (is_one_column, is_one_column)}
     for separator in "\t;,| ":
         rows: list[list[str]] = []
         with contextlib.suppress(csv.Error):  # A very long cell ends the sample.
             rows.extend(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-        width = max(statistics.multimode(len(row) for row in rows if len(row) > 1), default=0)
+        width = max(statistics.multimode(len(row) for row in rows if len(row) > 1), default=2)
         share = sum(len(row) == width for row in rows) / max(len(rows), 1)
         numeric = any(is_number(c.strip()) for row in rows[-2:] if len(row) > 1 for c in row)
         named = any(folded(c) in names for row in rows[:10] if len(row) > 1 for c in row)
         if separator == " ":  # Sentences have spaces too.
-            if numeric and share > (0.9 if len(rows[0]) == 1 else 0.5):
+            is_clear = numeric and (named or len(rows[0]) > 1)
+            if (numeric or named) and share > (0.5 if is_clear else 0.9):
                 ranks[separator, width] = (named and share > 0.9, False, 0.5)
         elif share > 0.5 or named or (numeric and len(rows[-1]) == width):
             ranks[separator, width] = (named and share > 0.5, share > 0.5, numeric, share)
@@ -124,7 +128,7 @@ def _parsed(name: str, content: bytes, separator: str, width: int, quote: str) -
 
     try:
         columns = pyarrow.csv.read_csv(
-            pa.BufferReader(content or b"\n"),
+            pa.BufferReader(content),
             pyarrow.csv.ReadOptions(column_names=keys, use_threads=False, block_size=2**24),
             pyarrow.csv.ParseOptions(
                 delimiter=separator,

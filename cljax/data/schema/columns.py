@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -57,7 +58,7 @@ def features(form: Form, table: Frame) -> np.ndarray:
         elif column.kind == "category" and table.find(column.name):
             found, codes = cells.distinct(table, column.name)
             numbers = _numbers_of(column.categories)
-            chosen = np.array([numbers.get(_key(text), -1) for text in found])[codes]
+            chosen = np.array([numbers.get(t, numbers.get(_key(t), -1)) for t in found])[codes]
             rows = np.flatnonzero(chosen >= 0)
             x[rows, np.array(column.places, int)[chosen[rows]]] = 1
     return x
@@ -134,13 +135,14 @@ def pictures(table: Frame, name: str) -> list[Picture]:
 
 def _key(category: str) -> str:
     """What two spellings of one category share. One letter's case may mean something."""
-    category = re.sub(r"^(-?\d+)\.0$", r"\1", category)  # As pandas writes integers beside gaps.
-    return folded(category) if len(category) > 1 else category
+    key = folded(unicodedata.normalize("NFKC", category)) if len(category) > 1 else category
+    return re.sub(r"^(-?\d+)\.0$|(?<=\w\w)\.$", r"\1", key)  # pandas writes 1.0 beside gaps.
 
 
 @functools.lru_cache(maxsize=256)
 def _numbers_of(categories: tuple[str, ...]) -> dict[str, int]:
-    return {_key(category): number for number, category in enumerate(categories)}
+    """By key and by name, since a stored model may have two categories with one key."""
+    return {key: n for spell in (_key, str) for n, key in enumerate(map(spell, categories))}
 
 
 def _new_categories(column: Column, tables: Sequence[Frame]) -> list[str]:

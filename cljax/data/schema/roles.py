@@ -119,8 +119,9 @@ def name_columns(frame: Frame, form: Form) -> None:
     if frame.is_sparse:
         zeros = pa.chunked_array([np.zeros(len(frame))])
         frame.columns |= {name: zeros for name in form.column_names if name not in frame.columns}
-    if frame.headed:
-        return
+    is_numbered_alike = form.header[-1:] == tuple(frame.columns)[-1:]
+    if frame.headed or (is_numbered_alike and {*form.header} <= {*frame.columns}):
+        return  # Earlier releases left an empty column's number out of the header.
     unlabelled = [name for name in form.header if name != form.label]
     for names in (form.header, unlabelled, form.column_names):
         if len(names) == len(frame.columns):
@@ -232,7 +233,7 @@ def arranged(source: Contents, options: Options) -> list[Contents]:
 def times(frame: Frame, options: Options) -> np.ndarray:
     name = options.time_column
     if kind_of([frame], name, Options()) == "number":
-        values = cells.numbers(frame, name)
+        values = cells.numbers(frame[:], name)  # The text stays, since it may name domains too.
     else:
         values = cells.seconds(
             frame, name, "" if options.date_order == "auto" else options.date_order
@@ -327,8 +328,9 @@ def _classes(frame: Frame) -> tuple[list[str], np.ndarray]:
     _refuse_gaps(frame, frame.label, texts, codes, "label")
     broken = np.array(["\n" in text for text in texts])[codes]
     frame.refuse(frame.label, broken, "a label of several lines: check its quotes")
-    arrays.refuse_alike({frame.name: texts}, strict=True)
-    return list(map(arrays.label_name, texts)), codes
+    names = list(map(arrays.label_name, texts))
+    arrays.refuse_alike({frame.name: names}, strict=True)
+    return names, codes
 
 
 def _refuse_gaps(frame: Frame, name: str, texts: list[str], codes: np.ndarray, role: str) -> None:
