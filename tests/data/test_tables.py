@@ -166,6 +166,10 @@ def test_a_table_shows_its_own_decimal_mark_or_follows_those_beside_it(tmp_path)
     for schema, value in ((commas, "1.125"), (points, "1,125")):
         with pytest.raises(InputError, match=f"line 3 .* '{value}' .* --decimal point or comma"):
             later(schema, "2", value)
+    with pytest.raises(InputError, match="reads two ways"):
+        read(tmp_path, vague, vague.replace(".", ","))
+    plain = read(tmp_path, "a,label\n0.5,x\n2,x\n")[0]
+    assert read(tmp_path, 'a,label\n"1,125",x\n2,x\n', schema=plain)[1][0].x[0] == 1125
     assert later(commas.with_options(decimal="point"), "1.125") == [1.125]
 
 

@@ -125,18 +125,21 @@ def settle_decimals(
         if given not in ("auto", *places) and frame.decimal:
             raise InputError(f"{places[frame.decimal]}, with no decimal {given}: see --decimal")
         frame.decimal = frame.decimal if given == "auto" else given
+    clear = {(frame.separator, frame.decimal) for frame in frames if frame.decimal}
     for frame, places in shown.items():
-        if not (place := places.get(",") or places.get(".")) and frame.decimal != "comma":
-            continue
-        beside = {f.decimal for f in frames if f.separator == frame.separator} - {""}
-        earlier, harmless = stored.get(frame.separator), "comma" if "," in places else "point"
-        if not frame.decimal and len(beside) == 1:
-            frame.decimal = beside.pop()
-        elif not frame.decimal:
-            if beside or (earlier or "point") != harmless:
+        if not frame.decimal and (place := places.get(",") or places.get(".")):
+            marks = {mark for separator, mark in clear if separator == frame.separator}
+            earlier = stored.get(frame.separator)
+            if "," in places:  # Between commas, or in Python, 1,200 is likely to be thousands.
+                may_follow = earlier == "comma" or (earlier and frame.separator in ("", ","))
+            else:
+                may_follow = earlier != "comma"
+            marks = marks or ({earlier or "point"} if may_follow else set())
+            if len(marks) != 1:
                 raise InputError(f"{place}, which reads two ways: give --decimal point or comma")
-            frame.decimal = harmless
-        if frame.decimal == "comma" or (frame.separator == ";" and "point" not in places):
+            frame.decimal = marks.pop()
+        is_guess = "point" not in places and ("," in places or frame.separator == ";")
+        if frame.decimal == "comma" or (frame.decimal and is_guess and given == "auto"):
             frame.notes.append(f"{frame.name} has decimal {frame.decimal}s (--decimal overrules)")
     return {f.separator: f.decimal for f in reversed(frames) if f.decimal} | dict(stored)
 

@@ -339,7 +339,7 @@ def _refuse_gaps(frame: Frame, name: str, texts: list[str], codes: np.ndarray, r
     if any(not (gap or cells.is_number(text)) for gap, text in zip(gaps, texts, strict=True)):
         for index in (index for index, text in enumerate(texts) if text.lower() == "na"):
             gaps[index] = False
-            place = frame.place(name, np.argmax(codes == index))
+            place = frame.place(name, int(np.argmax(codes == index)))
             frame.notes.append(f"{place}, which is taken for a {role}, not a gap")
     frame.refuse(name, np.array(gaps)[codes], f"so no {role}: fill or remove it")
 
