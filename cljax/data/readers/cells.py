@@ -233,8 +233,9 @@ def seconds(frame: Frame, name: str, order: str) -> np.ndarray:
 
 
 def _less_gaps(cells: Cells) -> Cells:
-    gaps = pc.is_in(pc.utf8_lower(cells), pa.array(MISSING, cells.type))
-    return pc.if_else(gaps, pa.scalar(None, cells.type), cells)
+    """With nulls for gaps. Arrow 18's `if_else` would garble a slice of a column."""
+    gaps = np.asarray(pc.is_in(pc.utf8_lower(cells), pa.array(MISSING, cells.type)), bool)
+    return cells.take(pa.array(np.arange(len(cells)), mask=gaps))
 
 
 def _cast(cells: Cells, kind: pa.DataType) -> np.ndarray | None:
