@@ -50,7 +50,8 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
     text = json.dumps(_finite(value), indent=indent, allow_nan=False, ensure_ascii=False)
-    write_bytes(path, (text + "\n").encode())
+    # A path that is not UTF-8 holds lone surrogates. Their escapes are valid JSON, and read back.
+    write_bytes(path, (text + "\n").encode(errors="backslashreplace"))
 
 
 def _publish(partial: Path, path: Path) -> None:

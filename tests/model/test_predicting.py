@@ -1,6 +1,7 @@
 """`cljax.predict`, `cljax.export` and `Trained`."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -145,8 +146,9 @@ def test_a_regression_is_written_in_its_own_units(tmp_path):
 
 def test_a_table_gets_a_row_for_each_row_and_a_warning_for_each_fault(tmp_path, capsys):
     known, out = rows([0, 1]).assign(label=["EU", "NA"] * 20), tmp_path / "out.csv"
-    known.to_csv(tmp_path / "a.csv", sep=";", decimal=",", index=False)
-    assert train(tmp_path / "run", "--method", "ncm", "--data", tmp_path / "a.csv") == 0
+    first = tmp_path / (os.fsdecode(b"caf\xe9.csv") if sys.platform == "linux" else "a.csv")
+    known.to_csv(first, sep=";", decimal=",", index=False)
+    assert train(tmp_path / "run", "--method", "ncm", "--data", first) == 0
     known.assign(a=[f"bad {n}" if n % 4 else 50 for n in range(40)]).to_excel(tmp_path / "b.xlsx")
     capsys.readouterr()
     found = labelled(tmp_path / "run", tmp_path / "b.xlsx", out=out)
@@ -158,9 +160,9 @@ def test_a_table_gets_a_row_for_each_row_and_a_warning_for_each_fault(tmp_path, 
     known[["b"]].assign(a=50.125).to_csv(vague, sep=";", float_format="%.3f")
     assert predict.main([str(tmp_path / "run"), str(vague), "--out", str(out)]) != 0
     assert "--decimal point or comma" in capsys.readouterr().err
-    found = labelled(tmp_path / "run", vague, tmp_path / "a.csv", "--decimal", "point", out=out)
+    found = labelled(tmp_path / "run", vague, first, "--decimal", "point", out=out)
     assert len(found) == 41 and found[0]["prediction"] and "no decimal point" in found[-1]["error"]
-    found = labelled(tmp_path / "run", tmp_path / "a.csv", out=out)
+    found = labelled(tmp_path / "run", first, out=out)
     assert [row["prediction"] for row in found] == known["label"].tolist()
 
 
