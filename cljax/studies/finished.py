@@ -59,6 +59,7 @@ class Finished:
         results, settings = self.results, self.results["config"]
         sources = [Path(source).name for source in results.get("sources", [])]
         name = ", ".join(sources) if len(sources) < 4 else f"{sources[0]} to {sources[-1]}"
+        name = name.encode(errors="backslashreplace").decode()  # A file name may not be UTF-8.
         domains = f"{len(results['domains'])} {'stages' if self.brings_classes else 'domains'}"
         given = (each for each in _PROTOCOL if settings.get(each) and settings[each] != "none")
         cuts = (_PROTOCOL[each].format(settings[each]) for each in given)
