@@ -132,6 +132,9 @@ def _folder(path: Path, seen: set[str]) -> Tree:
             tree.folders[name] = _folder(path / name, seen)
         else:
             tree.files[name] = path / name
+    for file in tree.files.values() if tree.folders else ():
+        if file.suffix.lower() not in images.SUFFIXES and not os.path.exists(file):
+            raise InputError(f"{file} is a link to nothing: mend or remove it")  # A class, perhaps.
     return tree
 
 
