@@ -49,6 +49,7 @@ from .methods.stream.bic import bic as bic
 from .methods.stream.cls_er import cls_er as cls_er
 from .methods.stream.der import der as der
 from .methods.stream.der import derpp as derpp
+from .methods.stream.drift import drift as drift
 from .methods.stream.er import er as er
 from .methods.stream.er_ace import er_ace as er_ace
 from .methods.stream.ewc import ewc as ewc

@@ -31,6 +31,7 @@ class Method:
             them shuffled together.
         variant: Settings that define it, and so outrank every preset. A flag still changes them.
         suggested: Settings that outrank a benchmark's defaults, but not its preset for the method.
+        in_time: Whether it follows a stream in time, and so forgets and keeps rows in their order.
     """
 
     factory: str
@@ -39,6 +40,7 @@ class Method:
     needs: Needs = field(default_factory=Needs)
     variant: dict[str, Any] = field(default_factory=dict)
     suggested: dict[str, Any] = field(default_factory=dict)
+    in_time: bool = False
 
     @property
     def family(self) -> str:
@@ -186,6 +188,12 @@ METHODS = {
         "stream.gdumb:gdumb",
         "a fresh network, trained on a balanced memory alone",
         variant={"schedule": "cosine"},
+    ),
+    "drift": Method(
+        "stream.drift:drift",
+        "cljax's own: a mixture of online experts, for rows in order of time",
+        needs=Needs(optimizer=False, one_pass=True),
+        in_time=True,
     ),
     "ncm": Method("closed_form.class_means:ncm", "the nearest class mean", needs=_CLOSED_FORM),
     "slda": Method(

@@ -101,7 +101,9 @@ def presets(method: str, preset: Benchmark, budget: str, given: Values) -> Value
     """The values that a method starts from on some data, given the general settings typed."""
     entry = method_named(method)
     # Sums are the same in any batches, and fastest in large ones.
-    suggested = {} if entry.needs.optimizer else {"batch_size": _CLOSED_FORM_BATCH}
+    solves = not (entry.needs.optimizer or entry.in_time)
+    suggested = {"batch_size": _CLOSED_FORM_BATCH} if solves else {}
+    suggested |= ORDERED if entry.in_time else {}
     layers = preset.defaults | suggested | entry.suggested | preset.methods.get(method, {})
     last = (SMOKE[entry.family] if budget == "smoke" else {}) | preset.budgets.get(budget, {})
     last |= preset.method_budgets.get((method, budget), {})
@@ -117,7 +119,7 @@ def presets(method: str, preset: Benchmark, budget: str, given: Values) -> Value
         layers |= ENCODED_METHODS.get(method, {})
         last |= {"network": ENCODED_NETWORKS[entry.family], "augment": False}
     if entry.family == "stream" and (chosen.get("order") == "given" or given.get("time_column")):
-        layers |= ORDERED | ({} if entry.needs.optimizer else {"batch_size": _CLOSED_FORM_ORDERED})
+        layers |= ORDERED | ({"batch_size": _CLOSED_FORM_ORDERED} if solves else {})
         is_plain = given.get("optimizer", "sgd") == "sgd" and "lora_rank" not in given
         if layers.get("optimizer") == "adam" and is_plain:
             layers |= DRIFTING

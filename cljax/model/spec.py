@@ -80,7 +80,9 @@ class Spec:
     @property
     def sums(self) -> bool:
         """Whether its learner keeps sums, to which examples can be added in any order."""
-        return self.family == "stream" and self.needs.one_pass and not self.needs.optimizer
+        entry = method_named(self.method)
+        is_direct = entry.needs.one_pass and not entry.needs.optimizer
+        return entry.family == "stream" and is_direct and not entry.in_time
 
     def general(self, name: str) -> Any:
         """A general setting. It has its default if the method lacks it, or uses its name."""
