@@ -224,7 +224,9 @@ class Learner:
 
     Attributes:
         init: (key, data) -> state.
-        step: (key, state, data) -> (state, info). `info` holds at least "loss".
+        step: (key, state, data) -> (state, info). `info` holds at least "loss". A learner that
+            takes a batch one row after another may add "online_outputs": the logits that it
+            predicted for each row just before learning it. Test-then-train then scores those.
         predict: (key, state, x, *, support=None) -> Prediction.
         begin_stage: (key, state, sample) -> (state, info), before a stage's first step. `sample`
             is some of the stage's `data`, stacked on a new leading axis.

@@ -15,7 +15,7 @@ from cljax.checks import InputError
 from cljax.data.streams import fetch
 from cljax.engine import evaluation
 from cljax.engine.evaluation import Judge
-from cljax.types import Array, Batch, Info, Key, Learner, Stage, State, Tree, record
+from cljax.types import Array, Batch, Info, Key, Learner, Prediction, Stage, State, Tree, record
 
 _INIT, _BEGIN, _STEP, _END, _TEST, _REVIEW, _SOLVE = range(7)
 
@@ -104,6 +104,9 @@ def train(
         new, info = _call(learner.step, keys[index], shared, state, given)
         if "loss" not in info or jnp.ndim(info["loss"]):
             raise InputError('a learner\'s step must give one number as info["loss"]')
+        if "online_outputs" in info:
+            found = Prediction(outputs=info.pop("online_outputs")[None], weights=jnp.ones(1))
+            learner = replace(learner, predict=lambda *_, **__: found)
         if context.online:
             unseen = data if is_new is None else replace(data, mask=is_new)
             whole = frozen.restored(state, shared.weights)

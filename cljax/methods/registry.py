@@ -31,7 +31,7 @@ class Method:
             them shuffled together.
         variant: Settings that define it, and so outrank every preset. A flag still changes them.
         suggested: Settings that outrank a benchmark's defaults, but not its preset for the method.
-        in_time: Whether it follows a stream in time, and so forgets and keeps rows in their order.
+        in_time: Whether it learns and scales rows one after another, and forgets the old ones.
     """
 
     factory: str

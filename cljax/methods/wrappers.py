@@ -121,6 +121,7 @@ def averaged(learner: Learner, *, decay: Fraction = 0.97) -> Learner:
 
     def step(key: Key, state: State, data: Any) -> tuple[State, Info]:
         new, info = learner.step(key, own(state), data)
+        info.pop("online_outputs", None)  # They are not the average's.
         steps = state.extras["steps"] + 1
         return wrapped(
             new, follow(state.extras["average"], weights_of(new), decay, steps), steps

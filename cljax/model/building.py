@@ -47,7 +47,7 @@ class _Scalings(NamedTuple):
     """How a learner's data are scaled. They are traced, so that new units compile nothing.
 
     Attributes:
-        own: The inputs that the learner standardises itself, from its sums.
+        own: The inputs that the learner standardises itself.
         running: Those that are scaled by the rows so far, and the knee for them.
     """
 
@@ -117,7 +117,8 @@ def run_of(
 def piecemeal(spec: Spec, schema: Schema, seed: int) -> Piecemeal:
     """What gives a spec's learner a few rows at a time."""
     driver = NumpyPiecemeal if in_numpy(spec, schema) else Piecemeal
-    size, hooks = spec.settings.get("batch_size", 1), not spec.settings["task_free"]
+    size = 1 if spec.in_time else spec.settings.get("batch_size", 1)
+    hooks = not spec.settings["task_free"]
     return driver(recipe=recipe_of(spec, schema, -1), seed=seed, batch_size=size, hooks=hooks)
 
 
@@ -246,7 +247,7 @@ def _scalings(spec: Spec, schema: Schema) -> _Scalings:
     quantities = np.pad(schema.quantities, (0, spec.spare_inputs))
     # Features of unit length stay so for a learner with no gradient, and its columns shrink too.
     is_encoded = schema.encoded_width and not quantities[0]
-    shrinks = is_encoded and not (spec.needs.optimizer or units.linear)
+    shrinks = is_encoded and not (spec.needs.optimizer or spec.in_time or units.linear)
     gain = 1 / math.sqrt(schema.encoder["size"]) if shrinks and schema.encoder else 1.0
     if shrinks and not schema.table_width and schema.shape[0] == round(gain**-2):
         return _Scalings(targets=targets)
@@ -259,12 +260,14 @@ def _scalings(spec: Spec, schema: Schema) -> _Scalings:
     can_rescale = spec.sums and _takes(spec.method, "standardize") and len(schema.shape) == 1
     if can_rescale and schema.options.standardize:
         own = None if is_encoded or units.linear or schema.running else quantities
+    if spec.in_time:
+        own = quantities & schema.options.standardize
     # An episode is learnt from its own support set, wherever that lies.
     bends = own is None and spec.family == "stream"
     inputs: Scaling | None = units.scaling(knee=KNEE if bends else UNBOUNDED, gain=gain)
     if (units.low == -UNBOUNDED).all() and (units.scale == 1).all() and not units.centre.any():
         inputs = None
-    running = quantities if schema.running and quantities.any() else None
+    running = quantities if schema.running and own is None and quantities.any() else None
     return _Scalings(inputs, targets, own, running, knee)
 
 

@@ -61,6 +61,7 @@ DRIFTING: Values = {"optimizer": "sgd", "learning_rate": 0.1, "clip": 1.0}
 
 _CLOSED_FORM_BATCH = 1000
 _CLOSED_FORM_ORDERED = 100  # Each step's prediction needs a solve.
+_IN_TIME_BATCH = 32  # It learns one row after another, so this is only how often it is logged.
 
 # With their own papers' values, these learn almost nothing in a short run.
 SHORT_RUN: dict[str, Values] = {
@@ -101,9 +102,7 @@ def presets(method: str, preset: Benchmark, budget: str, given: Values) -> Value
     """The values that a method starts from on some data, given the general settings typed."""
     entry = method_named(method)
     # Sums are the same in any batches, and fastest in large ones.
-    solves = not (entry.needs.optimizer or entry.in_time)
-    suggested = {"batch_size": _CLOSED_FORM_BATCH} if solves else {}
-    suggested |= ORDERED if entry.in_time else {}
+    suggested = {} if entry.needs.optimizer else {"batch_size": _CLOSED_FORM_BATCH}
     layers = preset.defaults | suggested | entry.suggested | preset.methods.get(method, {})
     last = (SMOKE[entry.family] if budget == "smoke" else {}) | preset.budgets.get(budget, {})
     last |= preset.method_budgets.get((method, budget), {})
@@ -118,8 +117,10 @@ def presets(method: str, preset: Benchmark, budget: str, given: Values) -> Value
         layers |= {n: own.get(n, v) for n, v in ENCODED.items()} | rates
         layers |= ENCODED_METHODS.get(method, {})
         last |= {"network": ENCODED_NETWORKS[entry.family], "augment": False}
-    if entry.family == "stream" and (chosen.get("order") == "given" or given.get("time_column")):
-        layers |= ORDERED | ({"batch_size": _CLOSED_FORM_ORDERED} if solves else {})
+    if entry.in_time:
+        layers |= ORDERED | {"batch_size": _IN_TIME_BATCH}
+    elif entry.family == "stream" and (chosen.get("order") == "given" or given.get("time_column")):
+        layers |= ORDERED | ({} if entry.needs.optimizer else {"batch_size": _CLOSED_FORM_ORDERED})
         is_plain = given.get("optimizer", "sgd") == "sgd" and "lora_rank" not in given
         if layers.get("optimizer") == "adam" and is_plain:
             layers |= DRIFTING

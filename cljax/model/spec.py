@@ -67,6 +67,10 @@ class Spec:
     def needs(self) -> Needs:
         return method_named(self.method).needs
 
+    @property
+    def in_time(self) -> bool:
+        return method_named(self.method).in_time
+
     @functools.cached_property
     def code(self) -> list[str]:
         """The user's own code that it names."""
@@ -77,12 +81,11 @@ class Spec:
         """Whether rows come in order of time, so that units may follow only the rows so far."""
         return self.family == "stream" and self.general("order") == "given"
 
-    @property
+    @functools.cached_property
     def sums(self) -> bool:
         """Whether its learner keeps sums, to which examples can be added in any order."""
-        entry = method_named(self.method)
-        is_direct = entry.needs.one_pass and not entry.needs.optimizer
-        return entry.family == "stream" and is_direct and not entry.in_time
+        is_direct = self.needs.one_pass and not self.needs.optimizer
+        return self.family == "stream" and is_direct and not self.in_time
 
     def general(self, name: str) -> Any:
         """A general setting. It has its default if the method lacks it, or uses its name."""

@@ -78,7 +78,7 @@ def drift(classes: int, *, standardize: Array | None = None) -> Learner:
         params = {
             "linear": zeros((len(_LINEAR_RATES), width, classes)),
             "hidden": hidden.swapaxes(0, 1),
-            "head": zeros((networks, _HIDDEN, classes)),
+            "head": zeros((networks, classes, _HIDDEN)),
             "calibration": jnp.float32([0, -3]),
         }
         extras = {
@@ -99,7 +99,8 @@ def drift(classes: int, *, standardize: Array | None = None) -> Learner:
         state, logs = jax.lax.scan(one, state, batch)
         losses = -jnp.take_along_axis(logs, batch.y[:, None], 1, mode="clip")
         info = {f"experts/{name}": w for name, w in zip(_EXPERTS, _weights(state), strict=True)}
-        return state, info | {"loss": losses.sum() / jnp.maximum(batch.mask.sum(), 1), "online": logs}
+        info["loss"] = losses.sum() / jnp.maximum(batch.mask.sum(), 1)
+        return state, info | {"online_outputs": logs}
 
     def predict(key: Key, state: State, x: Array, *, support: Batch | None = None) -> Prediction:
         def one(row: Array) -> Array:
@@ -148,7 +149,7 @@ def _among(seen: Array, logits: Array) -> Array:
 
 def _network(z: Array, hidden: Array, head: Array) -> tuple[Array, Array]:
     units = jnp.maximum(_product(z, hidden), 0)
-    return units, _product(units, head)
+    return units, _product(units, head.T)
 
 
 def _opinions(state: State, z: Array) -> Array:
@@ -215,6 +216,6 @@ def _rehearsed(kept: Tree, hidden: Array, head: Array, memory: Array, rate: Arra
     units, logits = _network(z, hidden, head)
     targets = jax.nn.one_hot(y, len(kept["seen"]), dtype="float32")
     errors = rate * (targets - _among(kept["seen"], logits)) / _REPLAYED
-    blame = jnp.where(units > 0, _product(errors, head.T), 0)
+    blame = jnp.where(units > 0, _product(errors, head), 0)
     # The hidden layer's inputs are of unit length, so it takes a longer step.
-    return hidden + 4 * _product(z.T, blame), head + _product(units.T, errors)
+    return hidden + 4 * _product(z.T, blame), head + _product(errors.T, units)
