@@ -6,7 +6,7 @@ Nothing here changes the state that it is given.
 
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -17,8 +17,10 @@ from cljax import frozen
 from cljax.engine import programs
 from cljax.engine.divergence import NonFiniteLoss
 from cljax.engine.evaluation import Judge
+from cljax.engine.programs import Context, Shared
 from cljax.types import Array, Batch, Learner, Stage, State, Tree, no_hook
 
+_NO_JUDGE = Judge()
 _ROWS_IN_A_CALL = 256
 _ROWS_IN_A_HOOK = 2048
 """A hook's sample is padded to so many rows, or to four times as many, and so on."""
@@ -73,91 +75,94 @@ class Piecemeal:
         Raises:
             NonFiniteLoss: If training diverges.
         """
-        steps = self.steps_for(len(rows.y))
-        context = self._context(*position, steps=steps * epochs)
-        shared, state = _shared(state), frozen.stripped(state)
+        steps, shared = self.steps_for(len(rows.y)), _shared(state)
+        state = frozen.stripped(state) if shared.weights else state
+        context_at = functools.partial(self._context, *position, steps * epochs)
 
         def epoch(number: int) -> np.ndarray:
             if not shuffle or len(rows.y) == 1:
                 return np.arange(len(rows.y))
             return np.random.default_rng([self.seed, position[0], number]).permutation(len(rows.y))
 
+        def hook(program: Callable[..., Tree], state: State, step: int) -> State:
+            if not self.hooks or getattr(self.learner, program.__name__) is no_hook:
+                return state
+            return _jitted(program)(shared, state, context_at(step), self._sample(rows, first))[0]
+
         first = epoch(0)
-        state = self._hook(programs.begin_stage, shared, state, context, rows, first)
+        state = hook(programs.begin_stage, state, 0)
         for number in range(epochs):
-            for start, count, plans in self._chunks(rows, epoch(number) if number else first):
-                at = _at_step(context, number * steps + start)
+            order = epoch(number) if number else first
+            for start, counted, plans in self._chunks(shared, rows, order):
+                context = context_at(number * steps + start)
                 fresh = plans.mask & (number == 0) if self.learner.asks_fresh else None
-                state, is_finite = _train(replace(shared, count=count), state, at, plans, fresh)
-                if not is_finite:
+                state, is_finite = _train(counted, state, context, plans, fresh)
+                if not np.asarray(is_finite):
                     raise NonFiniteLoss("the loss is not finite: give a lower learning_rate")
-        context = _at_step(context, steps * epochs)
         if self.hooks and self.learner.review:
+            context = context_at(steps * epochs)
             total = _jitted(programs.review_start)(shared, state, context)
-            for start, count, plans in self._chunks(rows, first):
-                arguments = total, _at_step(context, start), plans, state
-                total = _jitted(programs.review_add)(replace(shared, count=count), *arguments)
+            for start, counted, plans in self._chunks(shared, rows, first):
+                arguments = total, context_at(start), plans, state
+                total = _jitted(programs.review_add)(counted, *arguments)
             state, _ = _jitted(programs.review_finish)(shared, state, context, total)
-        state = self._hook(programs.end_stage, shared, state, context, rows, first)
-        return frozen.restored(state, shared.weights)
+        state = hook(programs.end_stage, state, steps * epochs)
+        return frozen.restored(state, shared.weights) if shared.weights else state
 
-    def _context(self, stage: int, start: int = 0, *, steps: int = 1) -> programs.Context:
-        numbers = {"index": stage, "start": start, "steps": steps, "step": 0}
-        position = Stage(**{name: np.int32(value % 2**31) for name, value in numbers.items()})
+    def _context(self, stage: int, start: int = 0, steps: int = 1, step: int = 0) -> Context:
+        index, first, length, taken = np.int32([stage % 2**31, start % 2**31, steps, step])  # type: ignore[misc]
+        position = Stage(index=index, start=first, steps=length, step=taken)
         seed: Any = np.uint32(self.seed)
-        return programs.Context(
-            recipe=self.recipe, views=None, seed=seed, stage=position, judge=Judge()
-        )
+        return Context(recipe=self.recipe, views=None, seed=seed, stage=position, judge=_NO_JUDGE)
 
-    def _chunks(self, rows: Batch, order: np.ndarray) -> Iterator[tuple[int, Any, Batch]]:
-        """A pass in calls of one shape: each one's first step, its steps, and their batches."""
+    def _chunks(
+        self, shared: Shared, rows: Batch, order: np.ndarray
+    ) -> Iterator[tuple[int, Shared, Batch]]:
+        """A pass in calls of one shape: each one's first step, its count, and its batches."""
         steps, room = self.steps_for(len(order)), max(_ROWS_IN_A_CALL // self.batch_size, 1)
         for start in range(0, steps, room):
-            yield start, np.int32(min(room, steps - start)), self._batches(rows, order, start, room)
+            count: Any = np.int32(min(room, steps - start))
+            counted = Shared(inputs=None, weights=shared.weights, count=count)
+            yield start, counted, self._batches(rows, order, start, room)
 
     def _batches(self, rows: Batch, order: np.ndarray, start: int, count: int) -> Batch:
-        """Batches [count, batch_size], which share any shortfall. Those past the end are empty."""
-        steps = self.steps_for(len(order))
-        ends = np.minimum(start + np.arange(count + 1), steps) * len(order) // steps
-        places = ends[:-1, None] + np.arange(self.batch_size)
-        chosen = order[places % len(order)]
-        return Batch(x=rows.x[chosen], y=rows.y[chosen], mask=places < ends[1:, None])
+        places, mask = _places(len(order), self.batch_size, start, count)
+        chosen = order[places]
+        return Batch(x=rows.x.take(chosen, 0), y=rows.y.take(chosen, 0), mask=mask)
 
-    def _hook(
-        self,
-        program: Callable[..., Tree],
-        shared: programs.Shared,
-        state: State,
-        context: programs.Context,
-        rows: Batch,
-        order: np.ndarray,
-    ) -> State:
-        if not self.hooks or getattr(self.learner, program.__name__) is no_hook:
-            return state
+    def _sample(self, rows: Batch, order: np.ndarray) -> Batch:
+        """The batches that a hook gets."""
         count = self.steps_for(len(order))
         if self.learner.hook_padding:
             room = self.steps_for(_ROWS_IN_A_HOOK)
             while room < count:
                 room *= 4
             count = room
-        count = min(count, self.steps_for(self.learner.hook_size))
-        return _jitted(program)(shared, state, context, self._batches(rows, order, 0, count))[0]
+        return self._batches(rows, order, 0, min(count, self.steps_for(self.learner.hook_size)))
+
+
+@functools.lru_cache(maxsize=4)  # Rows that come one at a time always ask for the same.
+def _places(rows: int, size: int, start: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and masks of batches [count, size], which share any shortfall.
+
+    Those past the end are empty.
+    """
+    steps = -(-rows // size)
+    ends = np.minimum(start + np.arange(count + 1), steps) * rows // steps
+    places = ends[:-1, None] + np.arange(size)
+    return places % rows, places < ends[1:, None]
 
 
 _jitted = functools.cache(jax.jit)
 
 
 @jax.jit
-def _train(shared: programs.Shared, *arguments: Tree) -> tuple[State, Array]:
+def _train(shared: Shared, *arguments: Tree) -> tuple[State, Array]:
     """`programs.train`, and whether its losses and the weights that it ends with are finite."""
     state, info = programs.train(shared, *arguments)
     checked = [info["loss"], *jax.tree.leaves(state.params)]
     return state, jnp.stack([jnp.isfinite(each).all() for each in checked]).all()
 
 
-def _shared(state: Tree) -> programs.Shared:
-    return programs.Shared(inputs=None, weights=frozen.weights_by_hash(state))
-
-
-def _at_step(context: programs.Context, step: int) -> programs.Context:
-    return replace(context, stage=replace(context.stage, step=np.int32(step))) if step else context
+def _shared(state: Tree) -> Shared:
+    return Shared(inputs=None, weights=frozen.weights_by_hash(state))

@@ -59,8 +59,8 @@ class Answerer:
     several: bool = field(default=False, metadata={"static": True})
     apart: bool = field(default=False, metadata={"static": True})
 
-    def __call__(self, x: Array, *, in_numpy: bool = False, novelty: bool = True) -> Info:
-        """The fields of an `Answer`, each with a row for each input. `novelty` costs a pass."""
+    def __call__(self, x: Array, *, in_numpy: bool = False, whole: bool = True) -> Info:
+        """The fields of an `Answer`, each with a row for each input, or just its probabilities."""
         xp, special = (np, scipy.special) if in_numpy else (jnp, jax.scipy.special)
         learner = self.recipe(Stage(index=0, start=0, steps=1, step=0))
         learner = _one_by_one(learner) if self.apart else learner
@@ -77,13 +77,15 @@ class Answerer:
             return found | {"values": mixed(outputs), "disagreement": spread}
         logits = xp.where(self.known[None, None], outputs[..., : len(self.known)], -np.inf)
         each = special.expit(logits) if self.several else special.softmax(logits, axis=2)
+        if not whole:
+            return {"probabilities": mixed(each)}
         entropy = special.entr(mixed(each)).sum(1)
         between = xp.maximum(entropy - mixed(special.entr(each).sum(2)), 0)
         if self.several:
             entropy += special.entr(1 - mixed(each)).sum(1)
-        if novelty and learner.novelty:
+        if learner.novelty:
             found["novelty"] = learner.novelty(self.state, x)
-        elif novelty:
+        else:
             found["novelty"] = -mixed(special.logsumexp(logits, axis=2))
         return found | {
             "probabilities": mixed(each),
@@ -92,18 +94,17 @@ class Answerer:
         }
 
 
-compiled = jax.jit(Answerer.__call__)
+compiled = jax.jit(Answerer.__call__, static_argnames="whole")
 
 
 def in_batches(function: Callable[[np.ndarray], Info], x: np.ndarray) -> dict[str, np.ndarray]:
     """A function that treats rows apart, over any number of them."""
-    parts = []
-    for start in range(0, len(x), _SIZES[-1]):
-        rows = x[start : start + _SIZES[-1]]
-        size = next(size for size in _SIZES if size >= len(rows))
-        found = function(rows[np.arange(size) % len(rows)])
-        parts.append({name: np.asarray(values)[: len(rows)] for name, values in found.items()})
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    if len(x) > (most := _SIZES[-1]):
+        parts = [in_batches(function, x[start : start + most]) for start in range(0, len(x), most)]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    size = next(size for size in _SIZES if size >= len(x))
+    found = function(x if size == len(x) else x[np.arange(size) % len(x)])
+    return {name: np.array(values)[: len(x)] for name, values in found.items()}
 
 
 def answer_of(found: dict[str, Any], class_names: Sequence[str], several: bool) -> Answer:

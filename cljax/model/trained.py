@@ -104,7 +104,10 @@ class Trained(Snapshot):
 
     def probabilities(self, x: Any) -> np.ndarray:
         """Those of `predict`, without the work of the rest."""
-        return np.asarray(self._answer(self._inputs(x), novelty=False).probabilities)
+        if self.schema.regression:
+            raise InputError("a regression has no probabilities: use predict")
+        found = self._fields(self._inputs(x), whole=False)
+        return np.asarray(found["probabilities"])[:, : len(self.class_names)]
 
     def predict_batches(self, x: Any) -> Iterator[tuple[Inputs, Answer | None]]:
         """Like `predict`, in memory that does not grow, and passing over what cannot be read.
@@ -390,8 +393,9 @@ class Trained(Snapshot):
         """The model after one stage on `rows`, which are given to its learner as `distinct`."""
         driver, epochs = self._driver, self.spec.general("epochs")
         shuffle = self.spec.needs.optimizer and (epochs > 1 or not self.spec.ordered)
-        batch = (distinct or rows).batch(self.schema)
-        batch, position = replace(batch, x=self._padded(batch.x)), (self.stages, self.steps)
+        batch, position = (distinct or rows).batch(self.schema), (self.stages, self.steps)
+        if self.spec.spare_inputs:
+            batch = replace(batch, x=self._padded(batch.x))
         state = driver.learn(self.state, batch, position, epochs=epochs, shuffle=shuffle)
         is_listed = driver.learner.subtract is not None
         return self._with_state(
@@ -456,11 +460,12 @@ class Trained(Snapshot):
                 spec = spec.with_settings({n: alone[n] for n in alone if n in spec.settings})
                 apart = "transductive" not in spec.settings
             recipe = building.recipe_of(spec, self.schema, -1, **more)
-        state = self._solved.state
+        state = self.state if self.solved else self._solved.state
+        is_closed = self.learner.solve is not None and is_closed_form(state)
         known = np.arange(len(self.class_names) + spec.spare_outputs) < len(self.class_names)
         return Answerer(
             recipe=recipe,
-            state=compact(state) if is_closed_form(state) else state,
+            state=compact(state) if is_closed else state,
             support=self.support and replace(self.support, x=self._padded(self.support.x)),
             known=known if self.class_names else None,
             several=self.schema.several,
@@ -477,14 +482,16 @@ class Trained(Snapshot):
             warn(note)
         return found.whole()
 
-    def _answer(self, inputs: np.ndarray, *, novelty: bool = True) -> Answer:
-        answer = functools.partial(answering.compiled, self._answerer)
+    def _answer(self, inputs: np.ndarray) -> Answer:
+        found = self._fields(inputs, whole=True)
+        return answering.answer_of(found, self.class_names, self.schema.several)
+
+    def _fields(self, inputs: np.ndarray, *, whole: bool) -> dict[str, Any]:
         inputs = self._padded(inputs)
         if self.in_numpy:
-            found: dict[str, Any] = self._answerer(inputs, in_numpy=True, novelty=novelty)  # type: ignore[arg-type]
-        else:
-            found = answer(inputs) if self.transductive else answering.in_batches(answer, inputs)
-        return answering.answer_of(found, self.class_names, self.schema.several)
+            return self._answerer(inputs, in_numpy=True, whole=whole)  # type: ignore[arg-type]
+        answer = functools.partial(answering.compiled, self._answerer, whole=whole)
+        return answer(inputs) if self.transductive else answering.in_batches(answer, inputs)
 
     def _padded(self, x: np.ndarray) -> np.ndarray:
         """Inputs as wide as the state's room, so that a new feature compiles nothing."""
