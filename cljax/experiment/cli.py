@@ -44,17 +44,17 @@ def main(
 def parse(arguments: Sequence[str]) -> tuple[Config, Options] | None:
     """The request, or None if it was only for a listing."""
     first = Parser(add_help=False, allow_abbrev=False)
-    for name in ("--method", "--out", "--config"):
+    for name in ("--method", "--out", "--config", "--benchmark", "--order", "--time-column"):
         first.add_argument(name)
     first.add_argument("--from", dest="parent")
-    for name in ("--list", "--resume"):
+    for name in ("--list", "--resume", "--regression"):
         first.add_argument(name, action="store_true")
     known, _ = first.parse_known_args(arguments)
     if known.list:
         print(_listing())
         return None
     earlier = _earlier(known)
-    method = known.method or earlier.get("method")
+    method = known.method or earlier.get("method") or _method_for_time(known)
     if known.method is None and is_reference(method or ""):
         raise InputError(f"that run's method is the code {method}: if you trust it, give --method")
     table = OWN_DATA | settings_of(method) if method else {}
@@ -106,6 +106,14 @@ def parse(arguments: Sequence[str]) -> tuple[Config, Options] | None:
     return config, options
 
 
+def _method_for_time(known: argparse.Namespace) -> str | None:
+    """Rows in order of time have a default method, and other data have none."""
+    preset = BENCHMARKS.get(known.benchmark)
+    if known.time_column or (known.order or (preset and preset.defaults.get("order"))) == "given":
+        return "sgd" if known.regression else "drift"
+    return None
+
+
 def _earlier(known: argparse.Namespace) -> dict[str, Any]:
     """The stored request from which settings that are not typed come, if there is one."""
     if known.resume and known.out and folder.has_progress(out := Path(known.out).expanduser()):
@@ -146,7 +154,7 @@ def _parser(method: str | None, table: dict[str, Setting]) -> Parser:
     switch: dict[str, Any] = {"action": "store_true", "default": None}
     add("--version", action="version", version=f"cljax {cljax.__version__}")
     add("--list", help="list the methods and benchmarks", **switch)
-    add("--method", metavar="NAME", help="the method to train, or your package.module:factory")
+    add("--method", metavar="NAME", help="a method or your module:factory (ordered rows: drift)")
     add("--benchmark", metavar="NAME", help="by default, a built-in one that needs no data")
     add(
         "--data",

@@ -367,7 +367,7 @@ class Trained(Snapshot):
             whole: Whether these are all the examples.
         """
         spec, distinct = growth.with_room(replace(spec, spare_inputs=0), schema), rows
-        if whole:
+        if whole and not spec.ordered:
             distinct = merged_copies(schema, rows)
             if len(distinct) < len(rows):
                 schema = replace(schema, units=Units()).with_units(distinct.x)

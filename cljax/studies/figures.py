@@ -18,6 +18,12 @@ Runs = Sequence[Finished]
 _POINTS = 100
 _MOST_TICKS = 14
 _LONGEST_TICK = 24
+_EXPERT_COLOURS = (
+    *matplotlib.colormaps["Blues"](np.linspace(0.2, 0.9, 5)),
+    *matplotlib.colormaps["Oranges"]([0.7, 0.3]),
+    *matplotlib.colormaps["Greens"]([0.7, 0.3]),
+)
+"""One hue for each kind, in the order of their names. The quicker an expert, the darker."""
 
 
 def accuracy_matrix(runs: Runs) -> Figure | None:
@@ -158,6 +164,31 @@ def responsibilities(runs: Runs) -> Figure | None:
     return figure
 
 
+def experts(runs: Runs) -> Figure | None:
+    """The weight of each of `drift`'s experts along the stream, in the first seed.
+
+    The line is the accuracy of test-then-train. Where the stream changes, that dips, and weight
+    moves to the experts with high rates and short memories.
+    """
+    logged = [(r, r.steps(next(iter(r.repeats)))) for r in runs if r.results["method"] == "drift"]
+    logged = [(run, rows) for run, rows in logged if rows]
+    if not logged:
+        return None
+    figure, panels = _panels(len(logged), 9.0, 3.0, columns=1)
+    for (run, rows), axes in zip(logged, panels, strict=True):
+        names = [name for name in rows[0] if name.startswith("experts/")]
+        columns = [_column(rows, name) for name in ("step", "online", *names)]
+        steps, accuracy, *weights = _binned(columns, len(rows), 2 * _POINTS)
+        places = steps * run.results["config"]["batch_size"]
+        labels = [name.removeprefix("experts/") for name in names]
+        axes.stackplot(places, weights, labels=labels, colors=_EXPERT_COLOURS)
+        axes.plot(places, accuracy, color="black", linewidth=1, label="accuracy")
+        axes.set(title=as_text(run.name), xlabel="rows", ylabel="weight", ylim=(0, 1))
+        axes.margins(x=0)
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+    return figure
+
+
 def calibration(runs: Runs) -> Figure | None:
     """Accuracy against confidence in the final test. Bins with under ten examples are left out."""
     figure, (axes,) = _panels(1, 6.0, 4.2)
@@ -181,6 +212,7 @@ FIGURES: dict[str, Callable[[Runs], Figure | None]] = {
     "forgetting": forgetting,
     "risks": risks,
     "responsibilities": responsibilities,
+    "experts": experts,
     "calibration": calibration,
 }
 
