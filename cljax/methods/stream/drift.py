@@ -25,7 +25,7 @@ _CALIBRATION_RATES = np.float32([0.02, 0.1])
 _CALIBRATION_RANGE = np.float32([-1, -7]), np.float32([2, 0])
 _GOLDEN = np.uint32(2654435769)
 """2**32 over the golden ratio. Its multiples fill the range of a uint32 evenly."""
-_SMALL = 4096
+_SMALL = 1000
 
 
 def drift(classes: int, *, standardize: Array | None = None) -> Learner:
