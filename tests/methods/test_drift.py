@@ -76,7 +76,7 @@ def naive(x, y, hidden):
             for nudge in np.kron(np.eye(2), [[1e-5], [-1e-5]])
         ]
         slopes = np.diff(-np.log(np.dot(ends, target)))[::2] / 2e-5
-        calibration = np.clip(calibration + [0.02, 0.1] * slopes, [-1, -7], [2, 0])
+        calibration = np.clip(calibration + [0.05, 0.2] * slopes, [-1, -7], [2, 0])
         losses = 0.99 * losses + np.square(opinions - target).sum(1)
         for weights, rate, opinion in zip(linear, (0.1, 0.3, 1, 3, 9), opinions, strict=False):
             weights += rate * np.outer(z, target - opinion)
@@ -110,10 +110,11 @@ def test_a_rows_own_label_and_later_rows_have_no_part_in_its_prediction():
 
 def test_it_is_calibrated_whether_or_not_labels_are_noisy():
     for noise in (0, 0.3):
-        x, y = stream(2, noise)
-        chances = online(x, y)
+        streams = [stream(seed, noise) for seed in range(4)]
+        chances = np.concatenate([online(*each)[1:] for each in streams])
+        y = np.concatenate([labels[1:] for _, labels in streams])
         assert chances.max(1).mean() == pytest.approx(np.mean(chances.argmax(1) == y), abs=0.03)
-        assert chances[1:, 3].max() < 1e-6
+        assert chances[:, 3].max() < 1e-6
 
 
 @pytest.mark.parametrize("row", [0, 5, 300])
@@ -176,7 +177,9 @@ def test_it_grows_with_the_schema_and_is_saved_and_exported(tmp_path):
     before = model.predict_proba(first)
     grown = model.model_.schema.extend(later, labels)
     grown = model.model_.grown(model.model_.spec, grown, spare_classes=True)
-    np.testing.assert_allclose(grown.probabilities(first)[:, :2], before, atol=1e-3)
+    np.testing.assert_allclose(
+        grown.probabilities(first.to_dict("records"))[:, :2], before, atol=1e-3
+    )
 
     model.save(tmp_path / "model")
     loaded = Classifier.load(tmp_path / "model").partial_fit(later, labels)

@@ -176,7 +176,7 @@ def test_every_stream_method_gains_classes(method, tmp_path):
         == 0
     )
     found = results(tmp_path / "2")
-    assert found["problem"]["outputs"] == 4 and found["accuracy"][0][-1][1] > 0.6
+    assert found["problem"]["outputs"] == 4 and found["accuracy"][0][-1][-1] > 0.6
 
 
 def blobs(path, seed, shift):

@@ -20,8 +20,8 @@ _EXPERTS = (
 )
 _WINDOW, _HIDDEN, _REPLAYED = 512, 32, 8
 _DECAY = 0.99
-_UNITS_MEMORY = 1000
-_CALIBRATION_RATES = np.float32([0.02, 0.1])
+_UNITS_MEMORY, _CLIP = 1000, 4
+_CALIBRATION_RATES = np.float32([0.05, 0.2])
 _CALIBRATION_RANGE = np.float32([-1, -7]), np.float32([2, 0])
 _GOLDEN = np.uint32(2654435769)
 """2**32 over the golden ratio. Its multiples fill the range of a uint32 evenly."""
@@ -52,7 +52,8 @@ def drift(classes: int, *, standardize: Array | None = None) -> Learner:
 
     A batch is learnt one row after another, so its size changes nothing. Each step reports the
     experts' weights as "experts/NAME". They move to the quick experts when the stream changes. An
-    input's novelty is 1 - z . z_j for the nearest of the last 512 rows, which the state holds.
+    input's novelty is 1 - z . z_j for the nearest of the last 512 rows, which the state holds, plus
+    the most deviations that clipping took from any of its columns.
 
     Args:
         classes: How many there may be. One that no row has had takes no part.
@@ -110,8 +111,13 @@ def drift(classes: int, *, standardize: Array | None = None) -> Learner:
         return Prediction(outputs=jax.vmap(one)(x)[None], weights=jnp.ones(1, "float32"))
 
     def novelty(state: State, x: Array) -> Array:
-        z = jax.vmap(partial(read, state))(x)[0]
-        return 1 - _product(z, state.extras["inputs"]).max(1)
+        def one(row: Array) -> Array:
+            _, mean, variance = state.extras["moments"]
+            deviations = jnp.abs(row.ravel() - mean) * jax.lax.rsqrt(variance + 1e-36)
+            clipped = jnp.where(variance > 0, jnp.clip(deviations - _CLIP, 0, 100), 0).max()
+            return clipped + 1 - _product(read(state, row)[0], state.extras["inputs"]).max()
+
+        return jax.vmap(one)(x)
 
     return Learner(init=init, step=step, predict=predict, novelty=novelty)
 
@@ -126,7 +132,7 @@ def _read(marks: Array | bool, state: State, x: Array) -> tuple[Array, Array]:
     count = jnp.minimum(count + marks, _UNITS_MEMORY)
     share = 1 / jnp.maximum(count, 1)
     mean, variance = mean + share * offset, (1 - share) * (variance + share * offset**2)
-    standard = jnp.clip((1 - share) * offset * jax.lax.rsqrt(variance + 1e-36), -4, 4)
+    standard = jnp.clip((1 - share) * offset * jax.lax.rsqrt(variance + 1e-36), -_CLIP, _CLIP)
     z = jnp.pad(jnp.where(marks, standard, x), (1, 0), constant_values=2)  # New columns come last.
     return z * jax.lax.rsqrt((z * z).sum()), jnp.stack([count, mean, variance])
 
