@@ -3,8 +3,8 @@
 python -m benchmarks.drift accuracy --data-dir DIR
 python -m benchmarks.drift time --data-dir DIR
 
-The first takes some minutes, nearly all of them River's. The second takes a minute, and wants an
-idle machine.
+The first takes some minutes, nearly all of them River's. The second takes a minute or two, and
+wants an idle machine.
 """
 
 import argparse
@@ -158,8 +158,10 @@ print(int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024
 def row_by_row(x: np.ndarray, y: np.ndarray) -> dict[str, tuple[float, float]]:
     """Seconds and accuracies. The sides take turns, a thousand rows at a time."""
     classifier, trees = cljax.Classifier("drift"), forest.ARFClassifier(seed=0)
-    idle = jax.jit(lambda state, x: (jax.tree.map(jax.numpy.negative, state), x))
-    state = jax.device_put([np.zeros(2, np.float32)] * 10)
+    learner, key, real = cljax.drift(2), jax.random.key(0), np.ones(1, bool)
+    predict = jax.jit(lambda state, x: learner.predict(key, state, x).outputs)
+    step = jax.jit(lambda state, batch: learner.step(key, state, batch)[0])
+    state = learner.init(key, cljax.Batch(x=x, y=y, mask=None))
 
     def theirs(row: np.ndarray, label: int) -> bool:
         record = dict(enumerate(row[0].tolist()))
@@ -172,12 +174,13 @@ def row_by_row(x: np.ndarray, y: np.ndarray) -> dict[str, tuple[float, float]]:
         classifier.partial_fit(row, [label])
         return right
 
-    def nothing(row: np.ndarray, label: int) -> bool:
-        np.asarray(idle(None, row)[1])
-        np.asarray(idle(state, row)[1])
-        return False
+    def bare(row: np.ndarray, label: int) -> bool:
+        nonlocal state
+        right = np.asarray(predict(state, row)).argmax() == label
+        state = step(state, cljax.Batch(x=row, y=np.array([label], np.int32), mask=real))
+        return right
 
-    found = {side: np.zeros(2) for side in (theirs, ours, nothing)}
+    found = {side: np.zeros(2) for side in (theirs, ours, bare)}
     for first in range(0, len(y), 1000):
         for side, totals in found.items():
             start, rows = time.perf_counter(), slice(first, first + 1000)
@@ -210,7 +213,7 @@ def timing(data_dir: str | None) -> None:
         return common.shown(
             work=work,
             seconds=f"{seconds:.2f}",
-            **{"times_the_forest's": f"{seconds / times / single['theirs'][0]:.2f}"},
+            against_the_forest=f"{seconds / times / single['theirs'][0]:.2f}",
             accuracy=f"{100 * right:.2f}" if right else "",
             peak_memory=f"{peak:.0f} MB" if peak else "",
         )
@@ -218,7 +221,7 @@ def timing(data_dir: str | None) -> None:
     rows = [
         row("River's adaptive forest, row by row", *single["theirs"]),
         row('`Classifier("drift")`, row by row, with compiling', *single["ours"]),
-        row("Two calls into JAX for each row, which compute nothing", single["nothing"][0]),
+        row("`cljax.drift` under `jit`, row by row, with compiling and no checks", *single["bare"]),
         row("One table, once compiled: predicting, learning and logging", training, right),
         row("One table, once compiled: the whole command", whole, peak=peak),
         row("Ten copies of it: predicting, learning and logging", longer[0], times=10),

@@ -71,7 +71,8 @@ def table(name: str) -> str:
     if kind == "benchmarks":
         hidden = _AGAINST_A_COMMIT if rest == "commands" else ()
         rows = [{n: v for n, v in row.items() if n not in hidden} for row in _load(name)["rows"]]
-        header = [key.replace("_", " ").capitalize().replace("Cljax", "cljax") for key in rows[0]]
+        words = [key if key.isupper() else key.replace("_", " ").capitalize() for key in rows[0]]
+        header = [each.replace("Cljax", "cljax") for each in words]
         return markdown(header, (list(row.values()) for row in rows))
     return TARGETS[name].table(_entries(name))
 

@@ -109,12 +109,13 @@ def test_texts(follow, data_dir, tmp_path):
 
 
 def test_drifting_table(follow, data_dir, tmp_path):
-    pd.read_csv(f"{data_dir}/electricity.csv").head(3000).to_csv(
-        tmp_path / "market.csv", index=False
-    )
+    rows = pd.read_csv(f"{data_dir}/electricity.csv")
+    rows[:3000].to_csv(tmp_path / "market.csv", index=False)
+    rows[3000:3300].to_csv(tmp_path / "today.csv", index=False)
     said = follow("drifting-table")
-    assert "repeating the last label" in said[0] and "Online accuracy" in said[2]
-    assert int(said[3].split("%")[0]) > 70
+    assert "repeating the last label" in said[0] and (tmp_path / "report/experts.png").exists()
+    online = results(tmp_path / "runs/today")["metrics"]["online_accuracy"]["mean"]
+    assert online > 0.88 and int(said[2].split("%")[0]) == pytest.approx(100 * online, abs=1)
 
 
 def test_paper(follow, tmp_path):
