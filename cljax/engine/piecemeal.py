@@ -110,7 +110,7 @@ class Piecemeal:
         return frozen.restored(state, shared.weights) if shared.weights else state
 
     def _context(self, stage: int, start: int = 0, steps: int = 1, step: int = 0) -> Context:
-        index, first, length, taken = np.int32([stage % 2**31, start % 2**31, steps, step])  # type: ignore[misc]
+        index, first, length, taken = map(np.int32, (stage % 2**31, start % 2**31, steps, step))
         position = Stage(index=index, start=first, steps=length, step=taken)
         seed: Any = np.uint32(self.seed)
         return Context(recipe=self.recipe, views=None, seed=seed, stage=position, judge=_NO_JUDGE)

@@ -21,8 +21,8 @@ _EXPERTS = (
 _WINDOW, _HIDDEN, _REPLAYED = 512, 32, 8
 _DECAY = 0.99
 _UNITS_MEMORY, _CLIP = 1000, 4
-_CALIBRATION_RATES = np.float32([0.05, 0.2])
-_CALIBRATION_RANGE = np.float32([-1, -7]), np.float32([2, 0])
+_CALIBRATION_RATES = np.array([0.05, 0.2], "float32")
+_CALIBRATION_RANGE = np.array([[-1, -7], [2, 0]], "float32")
 _GOLDEN = np.uint32(2654435769)
 """2**32 over the golden ratio. Its multiples fill the range of a uint32 evenly."""
 _SMALL = 1000
@@ -199,9 +199,9 @@ def _learnt(state: State, z: Array, moments: Array, y: Array) -> tuple[State, Ar
         "seen": kept["seen"] | (target > 0),
         "losses": _DECAY * kept["losses"] + (errors * errors).sum(1),
     }
-    steps = np.float32(_LINEAR_RATES)[:, None] * errors[: len(_LINEAR_RATES)]
+    steps = np.array(_LINEAR_RATES, "float32")[:, None] * errors[: len(_LINEAR_RATES)]
     hidden, head = jax.vmap(partial(_rehearsed, kept))(
-        params["hidden"], params["head"], np.uint32(_NETWORK_MEMORIES), np.float32(_NETWORK_RATES)
+        params["hidden"], params["head"], jnp.uint32(_NETWORK_MEMORIES), jnp.float32(_NETWORK_RATES)
     )
     params = {
         "linear": params["linear"] + z[None, :, None] * steps[:, None],
