@@ -8,6 +8,7 @@ to NAME.png.
 
 import json
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from cljax.experiment import plots
 from cljax.experiment.results_table import over_seeds
 from cljax.studies.papers import paper_figures
 from cljax.studies.papers.entries import Entries
-from cljax.studies.papers.entry_cells import markdown
+from cljax.studies.papers.entry_cells import markdown, per_seed
 from cljax.studies.papers.targets import TARGETS
 
 ROOT = Path(__file__).parent.parent
@@ -48,7 +49,7 @@ def _runs(benchmark: str) -> str:
             figures.append(accuracy[:, 1, 0])
         figures += [run["metrics"][name]["per_seed"] for name in ("average_accuracy", "forgetting")]
         label = f"`{run['method']}`{_network(run['config'])}"
-        cells = (over_seeds(per_seed) or "n/a" for per_seed in figures)
+        cells = (over_seeds(values) or "n/a" for values in figures)
         rows.append([label, " ".join(map(str, run["seeds"])), *cells])
     header = "Method", "Seeds", *by_domain, *first, "Mean", "Forgetting"
     return markdown(header, rows)
@@ -62,8 +63,59 @@ def _network(settings: dict[str, Any]) -> str:
     return ", linear on frozen features" if network == "linear" else ""
 
 
+def _mean(target: str, key: Any, metric: str = "average_accuracy") -> str:
+    return f"{per_seed(_entries(target)[key], metric).mean():.1%}"
+
+
+def _headlines() -> str:
+    banking = partial(_mean, "features-banking77", metric="example_accuracy")
+    quantile = partial(_mean, "quantile-table-1", ("quantile", 150))
+    few_shot = partial(_mean, "routed")
+    electricity, peers = _load("benchmarks/drift")["rows"][0], _load("benchmarks/peers")["rows"][0]
+    rows = [
+        [
+            "[Banking77 in 7 stages](docs/closed-form.md#results): `ranpac` on a pretrained "
+            "MiniLM, storing no example, 3 seeds",
+            banking("ranpac"),
+            f"DER++: {banking('derpp')}. A joint linear probe: {banking('joint')}",
+        ],
+        [
+            "[Electricity](docs/serving.md#a-drifting-table): `drift` predicts each row, and "
+            "then learns it",
+            f"{electricity['drift']}%",
+            f"River's ALMA: {electricity['ALMA']}%. The last label: {electricity['last_label']}%",
+        ],
+        [
+            "[ER on 3 rotations of MNIST](docs/performance.md): the whole process",
+            peers["cljax"],
+            f"Avalanche: {peers['peer']}",
+        ],
+        [
+            "[Quantile replay](docs/results.md) on rotated MNIST: all angles and an unseen one, "
+            "10 seeds",
+            f"{quantile()} and {quantile('target_accuracy')}",
+            "The paper: 87.1% and 60.1%",
+        ],
+        [
+            "[VC-BML on four data sets](docs/few-shot-results.md): 5-shot, from scratch, with a "
+            "reduced budget and data, 3 seeds",
+            few_shot("vcbml"),
+            f"MAML: {few_shot('maml')}. DPMM: {few_shot('dpmm')}",
+        ],
+        [
+            "[Our `routed`](docs/own-methods.md#routed) on those four data sets, at that budget, "
+            "3 seeds",
+            few_shot("routed"),
+            f"VC-BML: {few_shot('vcbml')}",
+        ],
+    ]
+    return markdown(("Work", "cljax", "Beside"), rows)
+
+
 def table(name: str) -> str:
     kind, _, rest = name.partition("/")
+    if kind == "headlines":
+        return _headlines()
     if kind == "runs":
         return _runs(rest)
     if kind == "grids":
@@ -71,7 +123,8 @@ def table(name: str) -> str:
     if kind == "benchmarks":
         hidden = _AGAINST_A_COMMIT if rest == "commands" else ()
         rows = [{n: v for n, v in row.items() if n not in hidden} for row in _load(name)["rows"]]
-        header = [key.replace("_", " ").capitalize().replace("Cljax", "cljax") for key in rows[0]]
+        words = [key if key.isupper() else key.replace("_", " ").capitalize() for key in rows[0]]
+        header = [each.replace("Cljax", "cljax") for each in words]
         return markdown(header, (list(row.values()) for row in rows))
     return TARGETS[name].table(_entries(name))
 
@@ -81,7 +134,7 @@ def filled(text: str) -> str:
 
 
 def main() -> None:
-    for page in ROOT.glob("docs/**/*.md"):
+    for page in (ROOT / "README.md", *ROOT.glob("docs/**/*.md")):
         text = filled(page.read_text("utf-8"))
         page.write_text(text, "utf-8")
         for name in re.findall(r"\]\(([\w-]+)\.png\)", text):

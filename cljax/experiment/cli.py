@@ -45,11 +45,11 @@ def main(
 def parse(arguments: Sequence[str]) -> tuple[Config, Options] | None:
     """The request, or None if it was only for a listing."""
     first = Parser(add_help=False, allow_abbrev=False)
-    for name in ("--method", "--out", "--config", "--benchmark", "--budget"):
-        first.add_argument(name)
+    for name in ("method", "out", "config", "benchmark", "budget", "order", "time_column"):
+        first.add_argument(flag(name))
     first.add_argument("--from", dest="parent")
     first.add_argument("--data", dest="sources", nargs="*")
-    for name in ("--list", "--resume"):
+    for name in ("--list", "--resume", "--regression"):
         first.add_argument(name, action="store_true")
     first.add_argument("-h", "--help", action="store_true")
     _add_host_flags(first.add_argument)
@@ -63,7 +63,7 @@ def parse(arguments: Sequence[str]) -> tuple[Config, Options] | None:
         # Importing the user's code may start JAX, after which no host can join.
         hosts.join(_options({n: v for n in _HOSTS if (v := getattr(known, n)) is not None}))
     earlier = _earlier(known)
-    method = known.method or earlier.get("method")
+    method = known.method or earlier.get("method") or _method_for_time(known)
     if known.method is None and is_reference(method or ""):
         raise InputError(f"that run's method is the code {method}: if you trust it, give --method")
     table = OWN_DATA | settings_of(method) if method else {}
@@ -126,6 +126,14 @@ def _presets(method: str, known: argparse.Namespace) -> dict[str, Any]:
     return resolve(method, known.benchmark, sources=sources, budget=budget).settings
 
 
+def _method_for_time(known: argparse.Namespace) -> str | None:
+    """Rows in order of time have a default method, and other data have none."""
+    preset = BENCHMARKS.get(known.benchmark)
+    if known.time_column or (known.order or (preset and preset.defaults.get("order"))) == "given":
+        return "sgd" if known.regression else "drift"
+    return None
+
+
 def _earlier(known: argparse.Namespace) -> dict[str, Any]:
     """The stored request from which settings that are not typed come, if there is one."""
     if known.resume and known.out and folder.has_progress(out := Path(known.out).expanduser()):
@@ -166,7 +174,7 @@ def _parser(method: str | None, table: dict[str, Setting], presets: dict[str, An
     switch: dict[str, Any] = {"action": "store_true", "default": None}
     add("--version", action="version", version=f"cljax {cljax.__version__}")
     add("--list", help="list the methods and benchmarks", **switch)
-    add("--method", metavar="NAME", help="the method to train, or your package.module:factory")
+    add("--method", metavar="NAME", help="a method or your module:factory (ordered rows: drift)")
     add("--benchmark", metavar="NAME", help="by default, a built-in one that needs no data")
     add(
         "--data",

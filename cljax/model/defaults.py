@@ -61,6 +61,7 @@ DRIFTING: Values = {"optimizer": "sgd", "learning_rate": 0.1, "clip": 1.0}
 
 _CLOSED_FORM_BATCH = 1000
 _CLOSED_FORM_ORDERED = 100  # Each step's prediction needs a solve.
+_IN_TIME_BATCH = 32  # It learns one row after another, so this is only how often it is logged.
 
 # With their own papers' values, these learn almost nothing in a short run.
 SHORT_RUN: dict[str, Values] = {
@@ -118,7 +119,9 @@ def presets(method: str, preset: Benchmark, budget: str, given: Values) -> Value
         layers |= {n: own.get(n, v) for n, v in ENCODED.items()} | rates
         layers |= ENCODED_METHODS.get(method, {})
         last |= {"network": ENCODED_NETWORKS[entry.family], "augment": False, "sharpness": 0.0}
-    if entry.family == "stream" and (chosen.get("order") == "given" or given.get("time_column")):
+    if entry.in_time:
+        layers |= ORDERED | {"batch_size": _IN_TIME_BATCH}
+    elif entry.family == "stream" and (chosen.get("order") == "given" or given.get("time_column")):
         layers |= ORDERED | ({} if entry.needs.optimizer else {"batch_size": _CLOSED_FORM_ORDERED})
         is_plain = given.get("optimizer", "sgd") == "sgd" and "lora_rank" not in given
         if layers.get("optimizer") == "adam" and is_plain:
