@@ -83,7 +83,8 @@ def _headlines() -> str:
             "[Electricity](docs/serving.md#a-drifting-table): `drift` predicts each row, and "
             "then learns it",
             f"{electricity['drift']}%",
-            f"River's ALMA: {electricity['ALMA']}%. The last label: {electricity['last_label']}%",
+            f"River's ALMA: {electricity['ALMA']}% here, and 90.6% as published. The last label: "
+            f"{electricity['last_label']}%",
         ],
         [
             "[ER on 3 rotations of MNIST](docs/performance.md): the whole process",
