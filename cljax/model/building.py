@@ -141,7 +141,8 @@ def recipe_of(
 
     general, own, static = {}, {}, dict(more)
     for name, value in spec.of_kind(Kind.TRACED).items() if spec.needs.optimizer else ():
-        if np.any(value) or name in swept:  # At 0, it need not wrap the optimiser or the learner.
+        # At 0, it need not wrap the optimiser or the learner. A method's own has only its name.
+        if np.any(value) or (name in swept and name not in method.settings):
             general[name] = np.float32(at_stage(value))
     for name, setting in method.settings.items():
         value = at_stage(spec.settings[name])

@@ -118,7 +118,8 @@ def presets(method: str, preset: Benchmark, budget: str, given: Values) -> Value
         own = own if "encoder" in preset.defaults else {}
         layers |= {n: own.get(n, v) for n, v in ENCODED.items()} | rates
         layers |= ENCODED_METHODS.get(method, {})
-        last |= {"network": ENCODED_NETWORKS[entry.family], "augment": False, "sharpness": 0.0}
+        last |= {"network": ENCODED_NETWORKS[entry.family], "augment": False}
+        last.pop("sharpness", None)  # A preset's was chosen for another network.
     if entry.in_time:
         layers |= ORDERED | {"batch_size": _IN_TIME_BATCH}
     elif entry.family == "stream" and (chosen.get("order") == "given" or given.get("time_column")):

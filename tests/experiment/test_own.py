@@ -145,7 +145,8 @@ def test_an_episodic_run_on_own_data_adapts_to_named_classes(home, tmp_path):
     names = np.array(["owl", "ant"])[y[rows]]
     answer = run.adapt(x[rows[:6]], names[:6]).predict(x[rows[6:]])
     assert (answer.values == names[6:]).all() and answer.probabilities.shape == (14, 2)
-    np.testing.assert_allclose(answer.entropy, scipy.special.entr(answer.probabilities).sum(1))
+    entropy = scipy.special.entr(answer.probabilities).sum(1)
+    np.testing.assert_array_max_ulp(answer.entropy, entropy, maxulp=4)
     with pytest.raises(InputError, match="call adapt"):
         run.predict(x)
     assert (run.adapt(x[:100], y[:100]).predict(x[100:]).values == y[100:].astype(str)).mean() > 0.9

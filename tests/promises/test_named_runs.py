@@ -27,4 +27,5 @@ def test_a_stopped_run_of_format_1_opens_whole_and_goes_on(method, tmp_path, mon
     assert "damaged" not in error and "stage 1 of" not in error
     first_row = [test["correct"] / test["count"] for test in record["tests"][1]]
     assert results(out)["accuracy"][0][1] == first_row
-    chex.assert_trees_all_equal_shapes(saved(out)[1], before)
+    after = {name: array for name, array in saved(out)[1].items() if ".watch." not in name}
+    chex.assert_trees_all_equal_shapes(after, before)  # vcbml has gained a watch for changes.

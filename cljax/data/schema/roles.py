@@ -203,6 +203,11 @@ def _noting_absent(form: F, frames: Sequence[Frame], new: Sequence[Column] = ())
 
 
 def _doubt(frame: Frame, choices: Sequence[str]) -> InputError:
+    if len(frame.columns) == 1:
+        return InputError(
+            f"{frame.name} reads as one column, so it has no labels: give an .npz or .csv file, or "
+            "another table, with inputs and a label"
+        )
     return InputError(
         f"which column of {frame.name} is the label? Give --label-column one of "
         f"{listed(choices or list(frame.columns), 20)}"
