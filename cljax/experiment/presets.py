@@ -103,6 +103,7 @@ _CHOSEN_FROM_SCRATCH = SHORT_RUN | {
     "reptile": {"inner_rate": 0.3},
     "protonet": SHORT_RUN["protonet"] | {"scale": 5.0},
     "routed": {"scale": 5.0},
+    "vcbml-printed": {"learning_rate": 0.01},
     **{name: {"nu": 0.1} for name in _VCBMLS},
 }
 _CHOSEN_ON_FEATURES = SHORT_RUN | {
