@@ -149,8 +149,9 @@ def _studies(
             by_domain.append(jax.tree.map(lambda *leaves: np.stack(leaves), *found))
         return by_domain
 
-    state, found = jax.device_put(state), {}
+    state = jax.device_put(state)
     tests = predictions()
+    found: dict[str, Any] = {}
     if recipe.oracle:
         is_open = parts.mixture_of(state).is_open
         found["oracle"] = oracle.accuracies(tests, is_open, config.settings["sharpness"])

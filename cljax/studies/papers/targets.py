@@ -164,7 +164,8 @@ def _by_method(*recipes: Recipe) -> Recipes:
 
 def _shared(method: str, components: int, seeds: int) -> Recipe:
     """Too few components for the data sets, so the KL's weight is chosen on all four."""
-    given, grid = {"components": components}, {"nu": (0.001, 0.01, 0.1, 1.0)}
+    given = {"components": components}
+    grid: dict[str, Any] = {"nu": (0.001, 0.01, 0.1, 1.0)}
     return Recipe(method, "four-domains", seeds, 300, given, grid, tuning_domains="all")
 
 
