@@ -67,6 +67,9 @@ def _divide_cpu(config: Config, options: Options, may_wait: bool) -> None:
     counted = "JAX_NUM_CPU_DEVICES" in os.environ or "device_count" in os.getenv("XLA_FLAGS", "")
     if placed or counted or options.coordinator:
         return
+    if config.family == "episodic" and config.needs.optimizer:
+        # A mixture's solves are tiny, and OpenBLAS's idle threads would spin on the devices' cores.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     import jax
 
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -347,7 +347,6 @@ TARGETS = {
         {
             "vcbml": _VCBML,
             "vcbml --no-model-inputs": _like(_VCBML, model_inputs=False),
-            "dpmm": _FOUR["dpmm"],
         },
     ),
     "vcbml-oracle": Target(
