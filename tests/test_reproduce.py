@@ -14,6 +14,7 @@ from cljax.experiment import build_data, cli, plots
 from cljax.experiment.config import Options
 from cljax.experiment.presets import BENCHMARKS
 from cljax.experiment.stored_settings import changed_settings
+from cljax.methods.registry import METHODS
 from cljax.studies.papers import (
     calibration,
     completion,
@@ -125,9 +126,9 @@ def test_every_stored_entry_belongs_to_a_target_and_has_its_present_settings():
         entry = entries.read(folder, recipe, "cpu")
         entries.check(folder, recipe, "cpu", entry)
         if recipe.tuned_as:
-            assert entry["chosen"] == entry_cells.chosen(
-                entries.read(folder, recipe.tuned_as, "cpu")
-            )
+            winner = entry_cells.chosen(entries.read(folder, recipe.tuned_as, "cpu"))
+            fixed = METHODS[recipe.method].variant  # Such as vcbml-nor's nu.
+            assert entry["chosen"] == {name: fixed.get(name, v) for name, v in winner.items()}
         elif not recipe.given:  # A method's defaults are the settings of its row.
             assert entry_cells.chosen(entry).items() <= recipe.config("cpu").settings.items(), (
                 recipe
