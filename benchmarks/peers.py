@@ -88,7 +88,7 @@ def er_step(ask: Ask, folder: Path, mnist: Any, batch_size: int, **sizes: int) -
         theirs = ask(work="er", path=path, batch_size=batch_size, rate=rate, **sizes)
         times.append((ours, theirs["seconds"]))
     medians = np.median(times[1:], axis=0) / stream.stages[0].steps
-    check = accuracies(group.records[0].scores[-1, 0], theirs["accuracy"])
+    check = accuracies(group.records[0].latest()[0], theirs["accuracy"])
     name = f"ER step, batch {batch_size} and replay {sizes['replay_size']}, against PyTorch"
     return row(name, *medians, "ms", check)
 

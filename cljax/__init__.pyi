@@ -9,12 +9,14 @@ from . import losses as losses
 from . import metrics as metrics
 from . import networks as networks
 from . import parts as parts
+from . import plasticity as plasticity
 from . import posteriors as posteriors
 from . import risk as risk
 from . import testing as testing
 from . import uncertainty as uncertainty
 from .checks import InputError as InputError
 from .engine.api import Result as Result
+from .engine.api import evaluate as evaluate
 from .engine.api import run as run
 from .engine.divergence import NonFiniteLoss as NonFiniteLoss
 from .experiment.reopening import load_run as load_run
@@ -36,7 +38,9 @@ from .methods.episodic.anil import anil as anil
 from .methods.episodic.bomvi import bomvi as bomvi
 from .methods.episodic.dpmm import dpmm as dpmm
 from .methods.episodic.ftml import ftml as ftml
+from .methods.episodic.gemcl import gemcl as gemcl
 from .methods.episodic.maml import maml as maml
+from .methods.episodic.oml import oml as oml
 from .methods.episodic.osaka import osaka as osaka
 from .methods.episodic.osml import osml as osml
 from .methods.episodic.plda import plda as plda
@@ -66,6 +70,7 @@ from .methods.stream.mas import mas as mas
 from .methods.stream.mir import mir as mir
 from .methods.stream.quantile import quantile as quantile
 from .methods.stream.quantile_plus import quantile_plus as quantile_plus
+from .methods.stream.redo import redo as redo
 from .methods.stream.sgd import sgd as sgd
 from .methods.stream.si import si as si
 from .methods.stream.wa import wa as wa

@@ -1,7 +1,8 @@
 """Metrics from an accuracy matrix.
 
 `accuracy` is [S + 1, D]: row 0 is before training, and row s + 1 follows stage s. `trained` is
-[S, D], true where a stage trained on a domain. A metric with nothing to average is NaN.
+[S, D], true where a stage trained on a domain. A metric with nothing to average is NaN, and
+so is one that needs a test which is NaN because it was not made.
 """
 
 import chex
@@ -16,6 +17,7 @@ __all__ = [
     "example_accuracy",
     "forgetting",
     "forward_transfer",
+    "learning_accuracy",
     "minimum_accuracy",
     "stability_gap",
     "target_accuracy",
@@ -64,6 +66,18 @@ def average_incremental_accuracy(accuracy: Array, trained: Array, sizes: Array) 
     """
     seen = _seen(accuracy, trained)[1:]
     return jnp.mean(_pooled(accuracy[1:], seen, sizes), where=seen.any(1))
+
+
+def learning_accuracy(accuracy: Array, trained: Array) -> Array:
+    """The mean accuracy on a domain just after a stage has trained on it (Riemer et al., 2019).
+
+    Examples:
+        >>> accuracy = jnp.array([[10.0, 10.0], [90.0, 20.0], [60.0, 80.0]])
+        >>> float(learning_accuracy(accuracy, jnp.eye(2, dtype=bool)))
+        85.0
+    """
+    chex.assert_equal_shape([accuracy[1:], trained])
+    return jnp.mean(accuracy[1:], where=trained)
 
 
 def minimum_accuracy(

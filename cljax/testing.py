@@ -15,9 +15,22 @@ import numpy as np
 import optax
 
 from cljax import trees
-from cljax.networks import from_linen
-from cljax.plugins import Needs
-from cljax.types import Array, Batch, Episode, Info, Key, Learner, Prediction, State, Tree, no_hook
+from cljax.networks import as_model, from_linen
+from cljax.plugins import Needs, takes
+from cljax.types import (
+    Array,
+    Batch,
+    Episode,
+    Info,
+    Key,
+    Learner,
+    Model,
+    Prediction,
+    Stage,
+    State,
+    Tree,
+    no_hook,
+)
 
 __all__ = ["CHECKS", "Contract", "check_method", "toy_batch", "toy_episodes"]
 
@@ -34,8 +47,18 @@ CHECKS = (
 
 
 def check_method(factory: Callable[..., Learner], **settings: Any) -> None:
-    """Runs every check on `factory(model, optimizer, **settings)`, and names the first to fail."""
+    """Runs every check on `factory(model, optimizer, **settings)`, and names the first to fail.
+
+    `Contract` describes the keywords that are not settings, such as `model`.
+    """
     contract = Contract(factory, **settings)
+    try:
+        _ = contract._history
+    except Exception as error:
+        raise AssertionError(
+            f"the method could not take a step, so nothing was checked: {error!r}. If it needs a "
+            "network or inputs of its own, give model and examples"
+        ) from error
     for name in CHECKS:
         try:
             getattr(contract, name)()
@@ -74,6 +97,9 @@ class Contract:
     Args:
         family: By default, what `cljax.method` marked the factory with, or else "stream".
         needs: Likewise. A factory that needs no optimiser gets the number of classes.
+        model: In place of that network: a function from the number of outputs to a Flax module or
+            a `Model`, as `--model` takes; or one of those itself, with three outputs.
+        examples: In place of those data: inputs that the model takes, with labels from 0 to 2.
         settings: For the factory. Small sizes make the checks quick.
     """
 
@@ -83,18 +109,29 @@ class Contract:
         *,
         family: Literal["stream", "episodic"] | None = None,
         needs: Needs | None = None,
+        model: Any = None,
+        examples: Batch | None = None,
         **settings: Any,
     ) -> None:
+        def network(classes: int) -> Model:
+            if model is None:
+                return _MODELS[classes]
+            is_factory = isinstance(model, type) or inspect.isroutine(getattr(model, "func", model))
+            return as_model(model(classes) if is_factory else model, self._batch(0, (2,)).x)
+
         def for_classes(classes: int) -> Callable[..., Learner]:
             if not (needs or getattr(factory, "needs", Needs())).optimizer:
                 return functools.partial(factory, classes, **settings)
             optimizer = optax.sgd(0.05, momentum=0.5)
-            return functools.partial(factory, _MODELS[classes], optimizer, **settings)
+            return functools.partial(factory, network(classes), optimizer, **settings)
 
         def counted(*arguments: Any) -> tuple[State, Info]:
             self._traces += 1
             return self._learner.step(*arguments)
 
+        if takes(factory, "stage"):
+            settings = {"stage": Stage(index=0, start=0, steps=2, step=0, count=2)} | settings
+        self._examples = examples
         self._episodic = (family or getattr(factory, "family", "stream")) == "episodic"
         self._build, self._build_wider = for_classes(3), for_classes(5)
         learner, self._key, self._traces = self._build(), jax.random.key(0), 0
@@ -163,7 +200,7 @@ class Contract:
             data = replace(data, query=replace(data.query, mask=data.query.mask.at[1].set(False)))
             other = replace(data, support=replace(data.support, x=data.support.x.at[1].mul(-3)))
         else:
-            other = replace(data, x=data.x.at[7].set(50.0), y=data.y.at[7].set((data.y[7] + 1) % 3))
+            other = replace(data, x=data.x.at[7].set(50), y=data.y.at[7].set((data.y[7] + 1) % 3))
         steps = (self._step(self._key, self._history[0][6], each) for each in (data, other))
         chex.assert_trees_all_close(*steps, atol=1e-6)
 
@@ -212,8 +249,14 @@ class Contract:
 
     def _data(self, seed: int) -> Any:
         if self._episodic:
-            return toy_episodes(seed)
-        return replace(toy_batch(seed), mask=jnp.arange(8) < 7)
+            return Episode(support=self._batch(seed, (2, 6)), query=self._batch(seed + 999, (2, 6)))
+        return replace(self._batch(seed, (8,)), mask=jnp.arange(8) < 7)
+
+    def _batch(self, seed: int, shape: tuple[int, ...]) -> Batch:
+        if self._examples is None:
+            return toy_batch(seed, shape)
+        rows = np.random.default_rng(seed).integers(0, len(self._examples.y), shape)
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[rows], self._examples)
 
 
 class _Small(nn.Module):

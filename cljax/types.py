@@ -158,12 +158,15 @@ class Model:
         apply: (key, params, model_state, x, *, mode, mask) -> (outputs, model_state).
         features: Like `apply`, but gives the input of the last layer. Optional.
         head: The path of the last layer in `params`. Optional.
+        dense_inputs: Like `apply`, but gives the path and the input of each dense layer, in the
+            order of their calls. Optional.
     """
 
     init: Callable[[Key, Array], tuple[Tree, Tree]]
     apply: Apply
     features: Apply | None = None
     head: tuple[str, ...] | None = None
+    dense_inputs: Callable[..., tuple[list[tuple[tuple[str, ...], Array]], Tree]] | None = None
 
 
 class Predict(Protocol):
@@ -204,12 +207,15 @@ class Stage:
         start: The steps that came before the stage.
         steps: The stage's length in steps.
         step: The steps taken in it so far.
+        count: The number of stages, with those of earlier runs. Unlike the others it is never
+            traced, so it can decide an array's shape.
     """
 
     index: Any
     start: Any
     steps: Any
     step: Any
+    count: int = dataclasses.field(default=1, metadata={"static": True})
 
 
 def padded_state(old: Tree, fresh: Tree) -> Tree:

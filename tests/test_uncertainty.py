@@ -56,7 +56,9 @@ def test_a_runs_scores_and_intervals_match_predicting_one_episode_at_a_time(devi
     correct, nll = p.argmax(2) == y, -np.log(np.take_along_axis(p, y[..., None], 2)[..., 0])
     intervals = record.tests[0][0]["intervals"]
     for name, values in (("accuracy", correct), ("negative_log_likelihood", nll)):
-        assert record.matrix(name)[0, 0] == pytest.approx(values.mean(), rel=1e-4)
+        assert history.measured(name, record.tests[0])[0] == pytest.approx(values.mean(), rel=1e-4)
         assert intervals[name] == pytest.approx(1.96 * scipy.stats.sem(values.mean(1)), rel=1e-3)
     error = naive_error(p.max(2).ravel(), correct.ravel())
-    assert record.matrix("calibration_error")[0, 0] == pytest.approx(error, abs=1e-5)
+    assert history.measured("calibration_error", record.tests[0])[0] == pytest.approx(
+        error, abs=1e-5
+    )

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from cljax.checks import Count, Fraction, InputError, Natural, Share, checked
+from cljax.data import limits
 from cljax.data.datasets import Domain
 from cljax.data.hosting import assembled
 from cljax.data.splits import rows_by_class
@@ -55,6 +56,7 @@ def batch_stream(
             its batches. "short" leaves it to the last, as PyTorch does. That ends training on its
             noisiest step, which is also mostly replay if a method takes one mean over both.
     """
+    limits.check_stages(pieces)
     numbering = Numbering.of(domains)
     used = numbering.less(domains, held_out)
     if pieces > 1 and order not in ("shuffled", "given"):
@@ -95,7 +97,7 @@ def batch_stream(
     def first_showings() -> list[np.ndarray]:
         """For each stage's first epoch. Only a domain that comes twice repeats an example."""
         if len({domain.name for domain in used}) == len(used):
-            return [np.ones(length, bool) for length in lengths]
+            return [np.broadcast_to(True, length) for length in lengths]
         shown = np.concatenate([stage_order(stage, 0) for stage in range(len(lengths))])
         first = np.zeros(len(shown), bool)
         first[np.unique(shown, axis=0, return_index=True)[1]] = True
@@ -124,15 +126,19 @@ def batch_stream(
         lacks_split = domain.is_untested if test_split == "test" else not domain.dataset.split.any()
         return "train" if lacks_split else test_split
 
+    @functools.lru_cache(maxsize=1)
+    def test_entries(domain: Domain, epoch: int) -> np.ndarray:
+        return numbering.entries(domain, tested(domain))
+
     def test(domain: Domain, size: int) -> Feed:
-        # Domains of like size share a batch size, and so a compiled program.
-        like = (other for other in test_sizes if _size_class(other) == _size_class(size))
-        entries = functools.cache(lambda _: numbering.entries(domain, tested(domain)))
-        feed = _feed((domain.name,), entries, size, min(max(like), _TEST_BATCH), 1)
+        entries = functools.partial(test_entries, domain)
+        feed = _feed((domain.name,), entries, size, min(largest[_size_class(size)], _TEST_BATCH), 1)
         own = np.isin(np.arange(classes), domain.classes)
         return replace(feed, allowed=own | (not task_incremental), own=own)
 
     test_sizes = [len(domain.rows(tested(domain))) for domain in numbering.domains]
+    # Domains of like size share a batch size, and so a compiled program.
+    largest = {_size_class(size): size for size in sorted(test_sizes)}
     tests = tuple(map(test, numbering.domains, test_sizes))
     return assembled(numbering, stages, tests, classes=classes)
 

@@ -176,6 +176,13 @@ def with_validation(data: Dataset, *, fraction: Probability = 0.1, seed: Natural
     return replace(data, split=split)
 
 
+def with_validation_classes(data: Dataset) -> Dataset:
+    """Validates on the last sixth of the training classes, since neighbours may be related."""
+    classes = np.unique(data.y[data.split == splits.TRAIN])
+    moved = np.isin(data.y, classes[len(classes) - len(classes) // 6 :])
+    return replace(data, split=np.where(moved, splits.VAL, data.split).astype(data.split.dtype))
+
+
 @checked
 def subsampled(data: Dataset, *, examples: Count, seed: Natural = 0) -> Dataset:
     """Keeps at most `examples` of each split, chosen at random."""

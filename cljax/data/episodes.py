@@ -26,7 +26,9 @@ def episode_stream(
     meta_batch: Count = 4,
     test_episodes: Count = 100,
     test_queries: Count = 15,
-    test_split: Literal["val", "test"] = "test",
+    test_ways: Natural = 0,
+    test_shots: Natural = 0,
+    test_split: Literal["train", "val", "test"] = "test",
     cumulative: bool = False,
     switch_every: Natural = 0,
     held_out: str | Sequence[str] = (),
@@ -35,14 +37,18 @@ def episode_stream(
 
     Test episodes depend on the domain's name, and not on `seed`, so every run meets the same ones.
 
+    An episode is itself a stream of classes. Its support set has every example of class 0, then
+    every example of class 1, and so on, so a label is its class's place in that stream.
+
     Args:
         episodes: The training episodes in a stage.
         ways: The classes in an episode. They take their labels at random. An episode of a
             regression has one group.
         shots: The support examples of each class.
         queries: The queries of each class in training; `test_queries` is that in testing.
+        test_ways, test_shots: Those of the test episodes; 0 means as in training.
         meta_batch: The episodes in a step. A short last step is masked.
-        test_split: The split to test on.
+        test_split: The split to test on. "train" is for data that no model has learnt.
         cumulative: Draw each of a stage's episodes from any of the domains so far.
         switch_every: If not 0, all stages join into one. After each episode it switches to
             another domain, at random, with a chance of one in so many.
@@ -52,12 +58,14 @@ def episode_stream(
     numbering = Numbering.of(staged)
     staged = numbering.less(staged, held_out)
     if numbering.targets is not None:
-        ways = 1
-    elif ways < 2:
+        ways = test_ways = 1
+    elif 1 in (ways, test_ways):
         raise InputError("an episode of one class has only one answer: give at least 2 ways")
 
-    def feed(sources: list[Domain], split: str, count: int, asked: int, entropy: list[int]) -> Feed:
-        named = {d.name: d for d in sources}
+    def feed(
+        sources: list[Domain], split: str, count: int, sizes: Sequence[int], entropy: list[int]
+    ) -> Feed:
+        named, (ways, shots, asked) = {d.name: d for d in sources}, sizes
         pools = [
             _by_class(d, split, numbering.entries(d, split), ways, shots + asked)
             for d in named.values()
@@ -102,12 +110,13 @@ def episode_stream(
     if switch_every:
         members, episodes = [staged], episodes * len(staged)
     stages = tuple(
-        feed(sources, "train", episodes, queries, [0, seed, stage])
+        feed(sources, "train", episodes, (ways, shots, queries), [0, seed, stage])
         for stage, sources in enumerate(members)
     )
     seeds = [zlib.crc32(d.name.encode()) for d in numbering.domains]
+    sizes = test_ways or ways, test_shots or shots, test_queries
     tests = tuple(
-        feed([domain], test_split, test_episodes, test_queries, [1, own])
+        feed([domain], test_split, test_episodes, sizes, [1, own])
         for domain, own in zip(numbering.domains, seeds, strict=True)
     )
     return assembled(numbering, stages, tests, classes=ways, episodic=True)

@@ -18,6 +18,7 @@ MOST_EXAMPLES = 100_000_000
 MOST_VALUES = 2**24
 """In one example."""
 MOST_CLASSES = 100_000
+MOST_STAGES = 10_000
 MOST_TABLE_BYTES = 2**29
 MOST_IN_MEMORY = 2**31
 """The bytes of one array. A larger one is kept in a temporary file."""
@@ -43,6 +44,11 @@ def check_shape(name: object, shape: Sequence[int]) -> None:
             f"an example of {name} has {values:,} values, past the limit of {MOST_VALUES:,}: "
             "make them smaller"
         )
+
+
+def check_stages(count: int) -> None:
+    if count > MOST_STAGES:
+        raise InputError(f"{count:,} stages are past the limit of {MOST_STAGES:,}: ask for fewer")
 
 
 def check_table(name: object, size: int) -> None:

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from cljax.checks import Count, InputError, Natural, checked
+from cljax.data import limits
 from cljax.data.datasets import Dataset, Domain
 
 
@@ -84,6 +85,8 @@ def permuted(source: Dataset | Domain, *, count: Count, seed: Natural = 0) -> li
     """Shuffles the entries of every input, in `count` fixed ways."""
     base, rng = whole(source), np.random.default_rng(seed)
     size = base.dataset.x[0].size
+    limits.check_stages(count)
+    limits.require_room(12 * count * size, f"{count:,} permutations", "ask for fewer")
     return [
         _rearranged(source, f"permutation {index + 1}", rng.permutation(size))
         for index in range(count)

@@ -9,6 +9,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -85,7 +86,7 @@ class Numbering:
             raise InputError("every domain is held out, so there is nothing to train on")
         return used
 
-    @property
+    @functools.cached_property
     def datasets(self) -> tuple[Dataset, ...]:
         return tuple(dict.fromkeys(domain.dataset for domain in self.domains))
 
@@ -101,11 +102,15 @@ class Numbering:
         same = np.arange(self.datasets[0].x[0].size, dtype=np.int32)
         return np.stack([same if d.pixels is None else d.pixels for d in self.domains])
 
+    @functools.cached_property
+    def _places(self) -> dict[str, int]:
+        return {domain.name: place for place, domain in enumerate(self.domains)}
+
     def entries(self, domain: Domain, split: str) -> np.ndarray:
         """The row, the view and the label of each example in a split of a domain [N, 3]."""
         rows = domain.rows(split)
         earlier = self.datasets[: self.datasets.index(domain.dataset)]
-        view = [d.name for d in self.domains].index(domain.name)
+        view = self._places[domain.name]
         offset = sum(len(data.x) for data in earlier)
         return np.stack([rows + offset, np.full_like(rows, view), domain.dataset.y[rows]], axis=1)
 
@@ -119,6 +124,7 @@ class Stream:
         episodic: Whether its steps are meta-batches of episodes, not batches.
         hosted: Whether the inputs stay on the host. Plans then hold the inputs themselves.
         learnt: The domains that were trained on before it began.
+        test_on: Which domains are `tested` after each stage.
     """
 
     numbering: Numbering
@@ -128,6 +134,7 @@ class Stream:
     episodic: bool = False
     hosted: bool = False
     learnt: tuple[str, ...] = ()
+    test_on: Literal["all", "seen", "current"] = "all"
 
     @property
     def regression(self) -> bool:
@@ -143,18 +150,36 @@ class Stream:
         """The steps before each stage and, last, those of the whole stream."""
         return [0, *itertools.accumulate(stage.steps for stage in self.stages)]
 
-    @property
+    @functools.cached_property
     def domains(self) -> tuple[str, ...]:
         return tuple(test.domains[0] for test in self.tests)
 
     @functools.cached_property
     def trained(self) -> np.ndarray:
         """Whether each stage trains on each domain [S, D], for `cljax.metrics`."""
-        return np.array([np.isin(self.domains, stage.domains) for stage in self.stages])
+        found = np.zeros((len(self.stages), len(self.tests)), bool)
+        places = {name: place for place, name in enumerate(self.domains)}
+        for row, stage in zip(found, self.stages, strict=True):
+            row[[places[name] for name in stage.domains]] = True
+        return found
 
     def met(self, stages: int) -> np.ndarray:
         """Whether each domain has been trained on, once so many stages have begun [D]."""
         return self.trained[:stages].any(0) | np.isin(self.domains, self.learnt)
+
+    def tested(self, stages: int) -> list[int]:
+        """The domains that are tested once so many stages have ended.
+
+        Whatever `test_on` says, one that no stage trains on is tested at the end.
+        """
+        if self.test_on == "all":
+            return list(range(len(self.tests)))
+        chosen = self.trained[max(stages - 1, 0) : stages].any(0)
+        if self.test_on == "seen":
+            chosen = self.met(stages)
+        if stages == len(self.stages):
+            chosen = chosen | ~self.trained.any(0)
+        return np.flatnonzero(chosen).tolist()
 
     def iterate(self, feed: Feed) -> Iterator[Tree]:
         """A stage's or a test's data, step by step, for a loop of your own."""

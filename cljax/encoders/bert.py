@@ -14,7 +14,7 @@ import numpy as np
 
 from cljax.checks import InputError
 from cljax.encoders.hub import Tensors
-from cljax.encoders.pooling import Backbone, Part, Staged
+from cljax.encoders.pooling import Backbone, Changes, Part, Staged
 from cljax.encoders.transformer import HIGHEST, Block, read_layer, read_norm
 from cljax.types import Array, Tree
 
@@ -109,12 +109,18 @@ def _run(
     inputs: tuple[Array, Array],
     parts: Sequence[Part],
     staged: Staged,
+    changes: Changes,
 ) -> list[Array]:
     embeddings = {key: weights[key] for key in weights if key != "layers"}
     tokens, bias, ranks = staged(_embedded, block)(embeddings, inputs)
+    tokens, added = changes.embedded(tokens)
+    if added:  # Every token attends to the new ones, and they attend to the text as its first does.
+        bias = jnp.pad(bias, [(0, 0), (0, 0), (added, 0), (0, 0)], "edge")
+        bias = jnp.pad(bias, [(0, 0), (0, 0), (0, 0), (added, 0)])
+        ranks = jnp.pad(ranks, [(0, 0), (0, 0), (added, 0)])
     found = {}
     for index, layer in enumerate(weights["layers"]):
-        tokens = staged(block)(layer, (tokens, bias))
+        tokens = changes.step(staged, block, index)(layer, (tokens, bias))
         for part in parts:
             if part.layer == index:
                 found[part] = staged(_pooled, part.kind, unpooled)(None, (tokens, ranks))

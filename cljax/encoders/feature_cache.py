@@ -73,8 +73,8 @@ class _Cached(Encoder):
     def prepare(self, inputs: Inputs) -> np.ndarray:
         return self._inner.prepare(inputs)
 
-    def apply(self, weights: Tree, prepared: Array) -> Array:
-        return self._inner.apply(weights, prepared)
+    def apply(self, weights: Tree, prepared: Array, **changes: Any) -> Array:
+        return self._inner.apply(weights, prepared, **changes)
 
     def save_preprocessing(self, folder: str | os.PathLike[str]) -> list[Path]:
         return self._inner.save_preprocessing(folder)

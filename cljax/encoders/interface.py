@@ -2,6 +2,8 @@
 
 import abc
 import copy
+import functools
+import hashlib
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -12,6 +14,8 @@ import jax
 import numpy as np
 
 from cljax.checks import InputError
+from cljax.encoders.pooling import Adapter, Embed
+from cljax.frozen import Frozen, freeze
 from cljax.types import Array, Tree
 
 Modality: TypeAlias = Literal["image", "text"]
@@ -55,6 +59,27 @@ class Encoder(abc.ABC):
         """The length D of a feature vector."""
         return self._record["size"]
 
+    @property
+    def depth(self) -> int:
+        """A transformer's number of layers."""
+        return len(self._layers)
+
+    @property
+    def width(self) -> int:
+        """The length of one of a transformer's tokens."""
+        return len(self._layers[0]["out"]["bias"])
+
+    @functools.cached_property
+    def frozen(self) -> Frozen:
+        """Its `weights` for a model's state: all seeds share them, and no checkpoint holds them."""
+        if self.weights is None:
+            raise self._opaque()
+        record = self._record
+        # One checkpoint gives other arrays at another image size or precision.
+        variant = [record["sha256"], record["dtype"], record["preprocessing"].get("image_size")]
+        digest = hashlib.sha256(json.dumps(variant).encode()).hexdigest()
+        return freeze(self.weights, name=self.name, revision=record["revision"], sha256=digest)
+
     def __repr__(self) -> str:
         return f"<{self.modality} encoder {self.name}, with {self.size} features>"
 
@@ -86,8 +111,23 @@ class Encoder(abc.ABC):
         """
         raise self._opaque()
 
-    def apply(self, weights: Tree, prepared: Array) -> Array:
-        """The features [N, D] of prepared inputs, as a pure function for jit, grad and export."""
+    def apply(
+        self,
+        weights: Tree,
+        prepared: Array,
+        *,
+        embed: Embed | None = None,
+        adapter: Adapter | None = None,
+    ) -> Array:
+        """The features [N, D] of prepared inputs, as a pure function for jit, grad and export.
+
+        Args:
+            embed: Changes the tokens [N, T, width] that enter a transformer's first layer. It may
+                put more in front, such as prompts. All attend to those, and none is pooled.
+            adapter: (layer from 0, name, x [N, T, inputs]) -> what to add to the output of that
+                dense layer, or None. The names are "query", "key", "value" and "out" in
+                attention, and "up" and "down" in the MLP.
+        """
         raise self._opaque()
 
     def save_preprocessing(self, folder: str | os.PathLike[str]) -> list[Path]:
@@ -97,6 +137,15 @@ class Encoder(abc.ABC):
             The files: preprocessing.json, and tokenizer.json for a text encoder.
         """
         raise self._opaque()
+
+    @property
+    def _layers(self) -> list[Tree]:
+        if self.weights is None or "layers" not in self.weights:
+            raise InputError(
+                f"adapters and prompts are for a transformer, and {self.name} is not one: "
+                "use a ViT, a DINOv2 or a text encoder from encoders.load"
+            )
+        return self.weights["layers"]
 
     def _identity(self) -> dict[str, Any]:
         """What the feature cache knows it by. The same weights from another place are the same."""

@@ -1,14 +1,11 @@
 """LoRA: a pretrained transformer as a `Model` in which only small adapters and a head train."""
 
-import hashlib
-import json
 import math
 
 import jax
 import jax.numpy as jnp
 
-from cljax import frozen
-from cljax.checks import Count, InputError, Positive, checked
+from cljax.checks import Count, Positive, checked
 from cljax.encoders.interface import Encoder
 from cljax.types import Array, Key, Mode, Model, Tree
 
@@ -40,21 +37,8 @@ def lora(
     References:
         Hu et al., LoRA: Low-Rank Adaptation of Large Language Models, ICLR 2022.
     """
-    if encoder.weights is None or "layers" not in encoder.weights:
-        raise InputError(
-            f"LoRA adapts a transformer, and {encoder.name} is not one: "
-            "use a ViT, a DINOv2 or a text encoder from encoders.load"
-        )
-    record, layers = encoder.record, encoder.weights["layers"]
-    depth, width = len(layers), len(layers[0]["out"]["bias"])
-    # One checkpoint gives other arrays at another image size or precision.
-    variant = [record["sha256"], record["dtype"], record["preprocessing"].get("image_size")]
-    body = frozen.freeze(
-        encoder.weights,
-        name=encoder.name,
-        revision=record["revision"],
-        sha256=hashlib.sha256(json.dumps(variant).encode()).hexdigest(),
-    )
+    depth, width, body = encoder.depth, encoder.width, encoder.frozen
+    gain = gain if encoder.record["normalize"] else 1
 
     def init(key: Key, x: Array) -> tuple[Tree, Tree]:
         *keys, head_key = jax.random.split(key, 3)
@@ -81,17 +65,12 @@ def lora(
         mode: Mode,
         mask: Array | None = None,
     ) -> tuple[Array, Tree]:
-        weights = model_state["encoder"].weights
+        def adapter(layer: int, name: str, x: Array) -> Array | None:
+            if pair := params["adapters"].get(name):
+                return x @ (pair["down"][layer] * (alpha / rank)) @ pair["up"][layer]
+            return None
 
-        def adapted(index: int, layer: Tree) -> Tree:
-            adapters = {
-                name: {"down": pair["down"][index] * (alpha / rank), "up": pair["up"][index]}
-                for name, pair in params["adapters"].items()
-            }
-            return layer | {"adapters": adapters}
-
-        tuned = weights | {"layers": [adapted(*pair) for pair in enumerate(weights["layers"])]}
-        return encoder.apply(tuned, x) * (gain if record["normalize"] else 1), model_state
+        return gain * encoder.apply(model_state["encoder"].weights, x, adapter=adapter), model_state
 
     def apply(
         key: Key,

@@ -1,5 +1,6 @@
 """Which summaries of which layers make up a feature, and how they are joined."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,33 @@ Every array that a step takes or returns, besides the weights, has its examples 
 """
 
 
+Embed = Callable[[Array], Array]
+Adapter = Callable[[int, str, Array], Array | None]
+
+
+class Changes(NamedTuple):
+    """What a model that wraps a transformer does to it. `Encoder.apply` describes both."""
+
+    embed: Embed | None = None
+    adapter: Adapter | None = None
+
+    def embedded(self, tokens: Array) -> tuple[Array, int]:
+        """The tokens, and how many of them were put in front."""
+        new = self.embed(tokens) if self.embed else tokens
+        if new.ndim != 3 or new.shape[::2] != tokens.shape[::2] or new.shape[1] < tokens.shape[1]:
+            raise InputError(
+                f"embed was given tokens {list(tokens.shape)}, and returned {list(new.shape)}: "
+                "it may change them, or put more in front along axis 1"
+            )
+        return new, new.shape[1] - tokens.shape[1]
+
+    def step(self, staged: Staged, block: Any, layer: int) -> Callable[[Tree, Tree], Array]:
+        """A layer. One with an adapter is traced on its own, since that may differ by layer."""
+        if self.adapter is None:
+            return staged(block)
+        return functools.partial(block, adapter=functools.partial(self.adapter, layer))
+
+
 class Part(NamedTuple):
     """The class token of a layer, counted from 0, or the mean of its other tokens."""
 
@@ -32,7 +60,7 @@ class Backbone:
 
     Attributes:
         weights: Its arrays.
-        run: (weights, inputs, parts, staged) -> an array [..., width] for each part.
+        run: (weights, inputs, parts, staged, changes) -> an array [..., width] for each part.
         widths: The width of each layer's output, or of each stage's in a ResNet.
         settings: Everything besides the weights that decides its outputs, as JSON.
         pooling: The pooling to use if none is asked for.
@@ -40,7 +68,7 @@ class Backbone:
     """
 
     weights: Tree
-    run: Callable[[Tree, Any, Sequence[Part], Staged], list[Array]]
+    run: Callable[[Tree, Any, Sequence[Part], Staged, Changes], list[Array]]
     widths: list[int]
     settings: dict[str, Any]
     pooling: Pooling

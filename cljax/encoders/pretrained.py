@@ -17,7 +17,16 @@ from cljax.encoders import bert, pictures, residual, vision, wordpieces
 from cljax.encoders.dispatch import Dispatcher, traced_once
 from cljax.encoders.hub import Repository, Tensors, one_line
 from cljax.encoders.interface import Encoded, Encoder, Inputs, OnError
-from cljax.encoders.pooling import Backbone, Pooling, Staged, joined, parts_of
+from cljax.encoders.pooling import (
+    Adapter,
+    Backbone,
+    Changes,
+    Embed,
+    Pooling,
+    Staged,
+    joined,
+    parts_of,
+)
 from cljax.encoders.text_settings import TextSettings, read_text_settings
 from cljax.io import atomic
 from cljax.io.formats import FORMATS, check_format
@@ -26,6 +35,7 @@ from cljax.types import Array, Tree
 _IMAGE_READERS = {"vit": vision.read_vit, "dinov2": vision.read_vit, "resnet": residual.read_resnet}
 _IMAGE_SIZE = Rule(int, "a whole number from 1 to 4096", lambda side: 1 <= side <= 4096)
 _MAX_TOKENS = Rule(int, "a whole number of at least 3", lambda count: count >= 3)
+_AS_IT_IS = Changes()
 _TEXTS_AT_ONCE = 4096
 """How many are tokenised and packed together."""
 
@@ -203,8 +213,10 @@ class _Pretrained(Encoder):
         """Another process, such as a worker of a grid search, reopens the checkpoint."""
         return from_record, (self.record,)
 
-    def _features(self, weights: Tree, inputs: Any, staged: Staged) -> Array:
-        parts = self._run(weights, inputs, self._parts, staged)
+    def _features(
+        self, weights: Tree, inputs: Any, staged: Staged, changes: Changes = _AS_IT_IS
+    ) -> Array:
+        parts = self._run(weights, inputs, self._parts, staged, changes)
         return staged(joined, self._record["normalize"], self._kept)(None, parts)
 
     def _try_shapes(self, *shape: int, dtype: str) -> None:
@@ -244,18 +256,27 @@ class _ImageEncoder(_Pretrained):
         framed = (image for _, image in self._framed(inputs, range(len(inputs)), ahead=64))
         return np.fromiter(framed, np.dtype((np.uint8, (side, side, 3))), len(inputs))
 
-    def apply(self, weights: Tree, prepared: Array) -> Array:
+    def apply(
+        self,
+        weights: Tree,
+        prepared: Array,
+        *,
+        embed: Embed | None = None,
+        adapter: Adapter | None = None,
+    ) -> Array:
         side = self._framing.image_size
         if prepared.shape[1:] != (side, side, 3):
             raise InputError(
                 f"{self.name} takes images [N, {side}, {side}, 3], not {list(prepared.shape)}: "
                 "pass them through encoder.prepare"
             )
-        return self._features(weights, prepared, traced_once)
+        return self._features(weights, prepared, traced_once, Changes(embed, adapter))
 
-    def _features(self, weights: Tree, inputs: Array, staged: Staged) -> Array:
+    def _features(
+        self, weights: Tree, inputs: Array, staged: Staged, changes: Changes = _AS_IT_IS
+    ) -> Array:
         images = staged(_standardised, self._framing)(None, inputs)
-        return super()._features(weights, images, staged)
+        return super()._features(weights, images, staged, changes)
 
     def _framed(
         self, inputs: Inputs, rows: Sequence[int], ahead: int, on_error: OnError = None
@@ -316,7 +337,14 @@ class _TextEncoder(_Pretrained):
                 ids[row, : len(text)] = text
         return ids
 
-    def apply(self, weights: Tree, prepared: Array) -> Array:
+    def apply(
+        self,
+        weights: Tree,
+        prepared: Array,
+        *,
+        embed: Embed | None = None,
+        adapter: Adapter | None = None,
+    ) -> Array:
         longest = self._max_tokens
         if prepared.ndim != 2 or prepared.shape[1] > longest:
             raise InputError(
@@ -325,7 +353,7 @@ class _TextEncoder(_Pretrained):
             )
         ids = jnp.asarray(prepared, jnp.int32)  # A Dataset holds them as floats, which are exact.
         members = ids[:, None] != wordpieces.PADDING
-        return self._features(weights, (ids, members), traced_once)[:, 0]
+        return self._features(weights, (ids, members), traced_once, Changes(embed, adapter))[:, 0]
 
     def save_preprocessing(self, folder: str | os.PathLike[str]) -> list[Path]:
         paths, path = super().save_preprocessing(folder), Path(folder, "tokenizer.json")

@@ -15,7 +15,7 @@ from jax import lax
 
 from cljax.checks import InputError
 from cljax.encoders.hub import Tensors
-from cljax.encoders.pooling import Backbone, Part, Staged
+from cljax.encoders.pooling import Backbone, Changes, Part, Staged
 from cljax.encoders.transformer import HIGHEST, dense
 from cljax.networks.convolution import patches
 from cljax.types import Array, Tree
@@ -89,8 +89,11 @@ def _run(
     images: Array,
     parts: Sequence[Part],
     staged: Staged,
+    changes: Changes,
 ) -> list[Array]:
     """Few of a ResNet's blocks have the same shapes, so it is all one step."""
+    if any(changes):
+        raise InputError("embed and adapter are for a transformer, and a ResNet has no tokens")
     means = staged(_stage_means, stride_first_stage, stride_first_layer)(weights, images)
     return [means[part.layer] for part in parts]
 

@@ -4,6 +4,7 @@ Within a block, activations are one matrix [N * T, D], so that a dense layer is 
 """
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -17,6 +18,7 @@ from cljax.encoders.hub import Tensors
 from cljax.types import Array, Tree
 
 HIGHEST = lax.Precision.HIGHEST
+_THIRDS = ("query", "key", "value")
 
 
 def _gelu(x: Array) -> Array:
@@ -58,30 +60,48 @@ class Block:
                 "wrap this model with encoders.from_function"
             )
 
-    def __call__(self, layer: Tree, inputs: tuple[Array, Array | None]) -> Array:
-        """Transforms tokens [N, T, D], given with any bias of attention logits [N, heads, T, T]."""
+    def __call__(
+        self,
+        layer: Tree,
+        inputs: tuple[Array, Array | None],
+        adapter: Callable[[str, Array], Array | None] = lambda name, x: None,
+    ) -> Array:
+        """Transforms tokens [N, T, D], given with any bias of attention logits [N, heads, T, T].
+
+        Args:
+            adapter: (a dense layer's name, its input) -> what to add to its output, or None.
+        """
         tokens, bias = inputs
+
+        def adapted(name: str, x: Array, y: Array) -> Array:
+            extra = adapter(name, x.reshape(*tokens.shape[:2], -1))
+            return y if extra is None else y + extra.reshape(y.shape)
+
+        def through(name: str, x: Array) -> Array:
+            return adapted(name, x, dense(layer[name], x))
+
+        def mlp(x: Array) -> Array:
+            return through("down", _ACTIVATIONS[self.activation](through("up", x)))
+
         x = tokens.reshape(-1, tokens.shape[2])
         h = self.norm(layer["norm1"], x) if self.norm_first else x
         qkv = dense(layer["qkv"], h)
-        if "adapters" in layer:
-            query, value = (_low_rank(layer["adapters"][name], h) for name in ("query", "value"))
-            qkv += jnp.concatenate([query, jnp.zeros_like(query), value], axis=1)
-        x += dense(layer["out"], self._attention(qkv, tokens.shape[1], bias))
+        thirds = jnp.split(qkv, 3, axis=1)
+        changed = [adapted(*each) for each in zip(_THIRDS, [h] * 3, thirds, strict=True)]
+        if any(map(operator.is_not, changed, thirds)):
+            qkv = jnp.concatenate(changed, axis=1)
+        x += through("out", self._attention(qkv, tokens.shape[1], bias))
         if self.norm_first:
-            x += self._mlp(layer, self.norm(layer["norm2"], x))
+            x += mlp(self.norm(layer["norm2"], x))
         else:
             x = self.norm(layer["norm1"], x)
-            x = self.norm(layer["norm2"], x + self._mlp(layer, x))
+            x = self.norm(layer["norm2"], x + mlp(x))
         return x.reshape(tokens.shape)
 
     def norm(self, layer: Tree, x: Array) -> Array:
         x -= x.mean(-1, keepdims=True)
         x *= lax.rsqrt((x * x).mean(-1, keepdims=True) + self.epsilon)
         return x * layer["scale"] + layer["bias"]
-
-    def _mlp(self, layer: Tree, x: Array) -> Array:
-        return dense(layer["down"], _ACTIVATIONS[self.activation](dense(layer["up"], x)))
 
     def _attention(self, qkv: Array, length: int, bias: Array | None) -> Array:
         width = qkv.shape[1] // 3
@@ -105,10 +125,6 @@ def dense(layer: Tree, x: Array) -> Array:
     return jnp.dot(x, kernel, precision=precision, preferred_element_type="float32") + layer["bias"]
 
 
-def _low_rank(adapter: Tree, x: Array) -> Array:
-    return x @ adapter["down"] @ adapter["up"]
-
-
 def read_dense(tensors: Tensors, *names: str) -> Tree:
     """PyTorch's linear layers (out, in), side by side as one kernel (in, out) and one bias."""
     matrices = [tensors[f"{name}.weight"] for name in names]
@@ -125,8 +141,6 @@ def read_norm(tensors: Tensors, name: str) -> Tree:
 
 def read_layer(tensors: Tensors, prefix: str, names: dict[str, str]) -> Tree:
     """One block's weights. `names` gives the checkpoint's name for each, after `prefix`."""
-    layer = {
-        "qkv": read_dense(tensors, *(prefix + names[key] for key in ("query", "key", "value")))
-    }
+    layer = {"qkv": read_dense(tensors, *(prefix + names[key] for key in _THIRDS))}
     layer |= {key: read_dense(tensors, prefix + names[key]) for key in ("out", "up", "down")}
     return layer | {key: read_norm(tensors, prefix + names[key]) for key in ("norm1", "norm2")}

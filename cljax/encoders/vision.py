@@ -11,7 +11,7 @@ import numpy as np
 
 from cljax.checks import InputError
 from cljax.encoders.hub import Tensors
-from cljax.encoders.pooling import Backbone, Part, Staged
+from cljax.encoders.pooling import Backbone, Changes, Part, Staged
 from cljax.encoders.transformer import Block, dense, read_layer, read_norm
 from cljax.types import Array, Tree
 
@@ -78,15 +78,21 @@ def read_vit(config: dict[str, Any], tensors: Tensors, image_size: int) -> Backb
 
 
 def _run(
-    block: Block, patch: int, weights: Tree, images: Array, parts: Sequence[Part], staged: Staged
+    block: Block,
+    patch: int,
+    weights: Tree,
+    images: Array,
+    parts: Sequence[Part],
+    staged: Staged,
+    changes: Changes,
 ) -> list[Array]:
     embeddings = {key: weights[key] for key in ("patches", "positions", "class_token")}
-    tokens = staged(_embedded, patch)(embeddings, images)
+    tokens, added = changes.embedded(staged(_embedded, patch)(embeddings, images))
     found = {}
     for index, layer in enumerate(weights["layers"]):
-        tokens = staged(block)(layer, (tokens, None))
+        tokens = changes.step(staged, block, index)(layer, (tokens, None))
         if any(part.layer == index for part in parts):
-            found[index] = staged(_summaries, block)(weights["norm"], tokens)
+            found[index] = staged(_summaries, block, added)(weights["norm"], tokens)
     return [found[layer][kind] for layer, kind in parts]
 
 
@@ -100,9 +106,9 @@ def _embedded(patch: int, weights: Tree, images: Array) -> Array:
     return jnp.concatenate([class_tokens, x], axis=1)
 
 
-def _summaries(block: Block, norm: Tree, tokens: Array) -> dict[str, Array]:
+def _summaries(block: Block, added: int, norm: Tree, tokens: Array) -> dict[str, Array]:
     """Every layer's tokens pass through the final norm before they are pooled, as in DINOv2."""
-    tokens = block.norm(norm, tokens)
+    tokens = block.norm(norm, tokens[:, added:])
     return {"class": tokens[:, 0], "mean": tokens[:, 1:].mean(1)}
 
 

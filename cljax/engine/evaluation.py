@@ -26,14 +26,18 @@ class Judge:
             the first row that has its label. Outputs past the data's classes are never chosen.
         own: Each domain's own classes [D, C], for the task-incremental accuracy.
         score: What a regression is judged by. It has no classes.
+        ways: The classes of a training episode, or 0 if the data are not episodes of classes.
         episode_devices: How many devices a meta-batch is spread over.
+        repeating: Whether a stage has more than one epoch.
         growing: Whether the learner may still lack outputs for classes that come later.
     """
 
     allowed: Array | None = None
     own: Array | None = None
     score: Score | None = field(default=None, metadata={"static": True})
+    ways: int = field(default=0, metadata={"static": True})
     episode_devices: int = field(default=1, metadata={"static": True})
+    repeating: bool = field(default=False, metadata={"static": True})
     growing: bool = field(default=False, metadata={"static": True})
 
     def of_test(self, index: Array) -> "Judge":
@@ -66,8 +70,9 @@ def judged(prediction: Prediction, query: Batch, judge: Judge) -> Info:
     """Sums over one batch: its "count", the components' "weights", and what its labels allow.
 
     A regression has its "score". Classes have "correct", "loss", the calibration "bins", the
-    histogram of "risks", and the number "correct_in_task". Several labels an example have the
-    number that are wholly "correct", and how often each of the "labels" is hit, claimed and true.
+    histogram of "risks", and the number "correct_in_task"; an episode's also have the number
+    "correct_by_place". Several labels an example have the number that are wholly "correct", and
+    how often each of the "labels" is hit, claimed and true.
     """
     count = query.mask.sum()
     found = {"count": count, "weights": jnp.where(count > 0, count * prediction.weights, 0)}
@@ -88,12 +93,15 @@ def judged(prediction: Prediction, query: Batch, judge: Judge) -> Info:
 
 def online(learner: Learner, key: Key, state: State, data: Tree, judge: Judge) -> Info:
     """A training step's part of the test-then-train score."""
+    if judge.ways:  # The tests' episodes may have other classes than training's.
+        judge = replace(judge, allowed=jnp.ones((1, judge.ways), bool))
 
     def scored() -> tuple[Array, Array]:
         found = sums(learner, key, state, data, replace(judge, own=None))
         return found["score" if judge.score else "correct"].sum(), found["count"].sum()
 
-    if isinstance(data, Batch):  # A later epoch has nothing new to predict.
+    # A later epoch has nothing new to predict. With none, the compiler can reuse the step's pass.
+    if isinstance(data, Batch) and judge.repeating:
         nothing = jnp.zeros((), float if judge.score else int), jnp.zeros((), int)
         total, count = jax.lax.cond(data.mask.any(), scored, lambda: nothing)
     else:
@@ -120,6 +128,8 @@ def _classified(prediction: Prediction, query: Batch, judge: Judge) -> Info:
         "loss": jnp.where(query.mask, risks, 0).sum(),
         "risks": jnp.zeros(len(RISK_EDGES) + 1, int).at[places].add(query.mask.astype(int)),
     }
+    if judge.ways:
+        found["correct_by_place"] = jnp.zeros(logs.shape[1], int).at[query.y].add(correct)
     if judge.own is not None:
         found["correct_in_task"] = (query.mask & (offered(judge.own).argmax(1) == query.y)).sum()
     return found

@@ -1,12 +1,14 @@
 """What a run is, what it has found so far, and those findings as flat rows of numbers."""
 
 import copy
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from cljax.checks import InputError
 from cljax.data.streams import Stream
 from cljax.types import Learner, Score, Stage
 from cljax.uncertainty import calibration_error, jackknife_interval
@@ -42,6 +44,13 @@ class Run:
     in_numpy: bool = False
     before: tuple[int, int] = (0, 0)
 
+    def __post_init__(self) -> None:
+        if self.test_every and self.stream.test_on == "current":
+            raise InputError(
+                "--test-every tests every domain so far, which --test-on current is there to "
+                "avoid: give --test-on seen, or follow the current stage with --online"
+            )
+
     def stage(self, index: int, step: int = 0) -> Stage:
         start, steps = self.stream.starts[index], self.stream.stages[index].steps
         index, start = index + self.before[0], start + self.before[1]
@@ -64,7 +73,7 @@ class Record:
         step: The steps taken in it.
         ended: Whether its closing hook has run.
         stages: For each stage begun, the hooks' info and the last step's.
-        tests: For each evaluation and domain, what `totals` gives.
+        tests: For each evaluation, what `totals` gives for each domain that it `tested`.
         checks: For each test within a stage: its "stage" and "step", the "scores" of the domains
             (None for one not yet trained on), and the "overall" score over all their examples.
         failure: Where the loss first was not finite.
@@ -97,12 +106,7 @@ class Record:
     @property
     def measures(self) -> list[str]:
         """The `MEASURES` that the tests give, the main one first."""
-        return measures_of(self.tests[0][0])
-
-    @property
-    def scores(self) -> np.ndarray:
-        """The accuracy, or a regression's score, for each evaluation and domain."""
-        return self.matrix(self.measures[0])
+        return measures_of(self.tests[-1][0])
 
     @property
     def online(self) -> float | None:
@@ -122,12 +126,27 @@ class Record:
                 values = np.cumsum([self.stages[-1].get(name, 0), *values.tolist()])
             self.note({name: values[-1]})
 
-    def matrix(self, name: str) -> np.ndarray:
-        """One of `MEASURES` for each evaluation and domain."""
-        return np.array([measured(name, row) for row in self.tests])
+    def by_domain(self, stream: Stream) -> list[dict[int, dict[str, Any]]]:
+        """A finished run's `tests`, each as a mapping from a domain's number to its totals."""
+        rows = enumerate(self.tests, len(stream.stages) + 1 - len(self.tests))
+        return [dict(zip(stream.tested(stages), row, strict=True)) for stages, row in rows]
+
+    def last_totals(self, stream: Stream) -> list[dict[str, Any]]:
+        """Those of each domain's last test."""
+        found = {domain: test for row in self.by_domain(stream) for domain, test in row.items()}
+        return [found[domain] for domain in range(len(stream.tests))]
+
+    def matrix(self, stream: Stream, name: str | None = None) -> list[list[float]]:
+        """One of `MEASURES`, by default the main one, for each evaluation and domain, or NaN."""
+        found = []
+        for row in self.by_domain(stream):
+            values = measured(name or self.measures[0], [*row.values()]).tolist() if row else []
+            own = dict(zip(row, values, strict=True))
+            found.append([own.get(domain, math.nan) for domain in range(len(stream.tests))])
+        return found
 
     def latest(self, name: str | None = None) -> np.ndarray:
-        """The last row of `matrix`, or of `scores`."""
+        """One of `MEASURES`, by default the main one, for each domain of the last evaluation."""
         return measured(name or self.measures[0], self.tests[-1])
 
 
@@ -212,10 +231,15 @@ def rows_of_steps(run: Run, stage: int, start: int, info: dict[str, np.ndarray])
     return rows
 
 
-def row_of_test(run: Run, record: Record, scores: Sequence[float | None]) -> Row:
+def main_scores(domains: Sequence[int], tests: Sequence[dict[str, Any]]) -> dict[int, float]:
+    """The main measure of each of some domains, from their `totals`."""
+    values = measured(measures_of(tests[0])[0], tests).tolist() if tests else []
+    return dict(zip(domains, values, strict=True))
+
+
+def row_of_test(run: Run, record: Record, scores: dict[int, float]) -> Row:
     """A row in which "test/DOMAIN" is the accuracy, or a regression's score."""
-    named = zip(run.stream.domains, scores, strict=True)
-    found = {f"test/{name}": value for name, value in named if value is not None}
+    found = {f"test/{run.stream.domains[domain]}": value for domain, value in scores.items()}
     return {"stage": record.stage, "step": run.steps_taken(record), **found}
 
 

@@ -45,6 +45,7 @@ class Group:
     ) -> None:
         self.runs, self.layout, self.observer = runs, layout, observer
         self.records = [Record() for _ in runs]
+        sizes.check_tests(runs[0])
         self._shared = programs.Shared(inputs=inputs)
         self._views = layout.stack([run.stream.numbering.views() for run in runs])
         self._judge = layout.stack([_judge_of(run, layout) for run in runs])
@@ -83,8 +84,8 @@ class Group:
         context, state, prepare = self.context(stage), self.shapes, self.layout.prepare
         if self._learner(stage).solve:
             prepare(programs.solve, self._shared, state, context, donate=True)
-        for alike in bundling.by_shape(run.stream):
-            plans = self._test_plans([(next(iter(alike)), 0)], bundling.room(alike))
+        for alike, room in self._bundles:
+            plans = self._test_plans([(next(iter(alike)), 0)], room)
             prepare(programs.test, self._counted(1), state, context, *plans)
         shared, *rest = self._training_data(stage, 0, 1)
         prepare(programs.train, shared, state, *rest, donate=True)
@@ -117,7 +118,7 @@ class Group:
         """
         run, at = self.runs[0], self.records[0]
         if run.every_stage and not at.tests:
-            yield from self._evaluate(pace)
+            yield from self._evaluate(0, pace)
         for stage in range(at.stage, len(run.stream.stages)):
             if len(at.stages) == stage:
                 for record in self.records:
@@ -133,7 +134,7 @@ class Group:
                 self._set(ended=True)
                 yield "hook", 0
             if run.every_stage or stage == len(run.stream.stages) - 1:
-                yield from self._evaluate(pace)
+                yield from self._evaluate(stage + 1, pace)
             self._set(stage=stage + 1, step=0, ended=False)
             yield "stage", 0
 
@@ -165,6 +166,15 @@ class Group:
             fresh = self.layout.stack(_padded(marks, feeds[0].chunk))
         return shared, self.context(stage, start), plans, fresh
 
+    def test_all(self) -> list[list[dict[str, Any]]]:
+        """Each run's totals on every domain, from the state as it is."""
+        work = self._test(range(len(self.runs[0].stream.tests)), lambda kind: sys.maxsize)
+        while True:
+            try:
+                next(work)
+            except StopIteration as end:
+                return end.value
+
     def memorisation(self) -> list[float]:
         """Each run's accuracy on the examples in its memory."""
         context = self.context(len(self.runs[0].recipes) - 1)
@@ -175,6 +185,11 @@ class Group:
     def _learner(self) -> Callable[[int], Any]:
         """A stage's learner, built on the host to see what it asks for."""
         return functools.lru_cache(maxsize=1)(self.runs[0].learner)
+
+    @functools.cached_property
+    def _bundles(self) -> list[tuple[dict[int, Feed], int]]:
+        """The tests that share a program, and the most steps of them in one call."""
+        return [(alike, bundling.room(alike)) for alike in bundling.by_shape(self.runs[0].stream)]
 
     def _initial(self, stage: int) -> tuple[State, Callable[[], State]]:
         """The shapes of a stage's fresh state, and a function that waits for the state."""
@@ -276,12 +291,14 @@ class Group:
         for record, info in zip(self.records, self.to_host(infos), strict=True):
             record.note(info)
 
-    def _evaluate(self, pace: Pace) -> Work:
-        rows = yield from self._test(range(len(self.runs[0].stream.tests)), pace)
+    def _evaluate(self, stages: int, pace: Pace) -> Work:
+        """The test that follows so many stages."""
+        domains = self.runs[0].stream.tested(stages)
+        rows = (yield from self._test(domains, pace)) if domains else [[] for _ in self.runs]
         for index, (record, row) in enumerate(zip(self.records, rows, strict=True)):
             record.tests.append(row)
-            self._observe_test(index, record.latest().tolist())
-            if not np.isfinite([record.latest(name) for name in record.measures]).all():
+            self._observe_test(index, history.main_scores(domains, row))
+            if row and not np.isfinite([record.latest(name) for name in record.measures]).all():
                 self._fail(index, f"in the test after the last step of stage {record.stage + 1}")
 
     def _check(self, pace: Pace) -> Work:
@@ -289,12 +306,11 @@ class Group:
         seen = np.flatnonzero(run.stream.met(at.stage + 1)).tolist()
         rows = yield from self._test(seen, pace)
         for index, (record, row) in enumerate(zip(self.records, rows, strict=True)):
-            values = history.measured(history.measures_of(row[0])[0], row)
-            by_test = dict(zip(seen, values.tolist(), strict=True))
+            by_test = history.main_scores(seen, row)
             scores = [by_test.get(test) for test in range(len(run.stream.tests))]
             position = {"stage": at.stage, "step": run.steps_taken(at)}
             record.checks.append(position | {"scores": scores, "overall": history.overall(row)})
-            self._observe_test(index, scores)
+            self._observe_test(index, by_test)
 
     def _test(self, tests: Sequence[int], pace: Pace) -> Any:
         """Yields its work, and returns each run's totals for each of `tests`.
@@ -309,8 +325,7 @@ class Group:
             )
         found: dict[int, list[Tree]] = {test: [] for test in tests}
         unread: list[tuple[list[bundling.Place], Tree]] = []
-        for alike in bundling.by_shape(stream):
-            room = bundling.room(alike)
+        for alike, room in self._bundles:
             waiting = ((t, step) for t in tests if t in alike for step in range(alike[t].steps))
             while places := list(itertools.islice(waiting, min(pace("test"), room))):
                 arguments = self.state, context, *self._test_plans(places, room)
@@ -333,7 +348,7 @@ class Group:
         numbers = _padded(np.array(places, np.int32), room)
         return self.layout.stack_plans(_padded(plans, room)), self.layout.stack([numbers])
 
-    def _observe_test(self, index: int, scores: Sequence[float | None]) -> None:
+    def _observe_test(self, index: int, scores: dict[int, float]) -> None:
         if self.observer:
             self.observer(
                 index, [history.row_of_test(self.runs[index], self.records[index], scores)]
@@ -362,7 +377,11 @@ class Group:
 def _judge_of(run: Run, layout: Layout) -> Judge:
     rows = [{"allowed": test.allowed, "own": test.own} for test in run.stream.tests]
     tables = jax.tree.map(lambda *leaves: np.stack(leaves), *rows)
-    return Judge(**tables, score=run.score, episode_devices=layout.episode_devices)
+    trained = run.stream.stages[0].allowed
+    ways = len(trained) if run.stream.episodic and trained is not None else 0
+    repeating = run.online and any(feed.steps > feed.epoch_steps for feed in run.stream.stages)
+    judge = Judge(**tables, score=run.score, ways=ways, repeating=repeating)
+    return replace(judge, episode_devices=layout.episode_devices)
 
 
 def _form(recipe: Tree) -> Any:

@@ -13,6 +13,8 @@ from cljax.types import State, Tree, map_batches
 
 _PLAN_BYTES = 13
 """For each example of a chunk: its row, view, label and mask."""
+_TEST_BYTES = 4000
+"""For what one test of one domain finds, as Python's objects."""
 
 
 def check_batch(run: Run, stage: int) -> None:
@@ -20,6 +22,17 @@ def check_batch(run: Run, stage: int) -> None:
     feed, example = run.stream.stages[stage], run.stream.numbering.datasets[0].x[0]
     each = _PLAN_BYTES * feed.chunk + 4 * example.size
     require_room(feed.step_size * each, f"a batch of {feed.step_size:,}")
+
+
+def check_tests(run: Run) -> None:
+    """Refuses a run whose findings cannot fit, before it trains."""
+    stream = run.stream
+    cells = len(stream.stages) * len(stream.tests) if run.every_stage else 0
+    share = {"all": 1, "seen": 0.5, "current": 0.02}[stream.test_on]
+    remedy = "use fewer stages" if stream.test_on == "current" else "give --test-on current"
+    require_room(
+        _TEST_BYTES * share * cells, f"the record of {len(stream.stages):,} stages", remedy
+    )
 
 
 def check_state(stacked: State) -> None:

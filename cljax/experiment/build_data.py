@@ -11,7 +11,7 @@ from cljax import data
 from cljax.checks import InputError
 from cljax.data import Dataset, Domain, Schema, Stream
 from cljax.data.catalogue import named
-from cljax.data.datasets import subsampled
+from cljax.data.datasets import subsampled, with_validation_classes
 from cljax.data.labelling import part_of
 from cljax.data.schema.form import Encode
 from cljax.data.splits import VAL
@@ -101,12 +101,13 @@ def _dataset(name: str, data_dir: str | None, examples: int) -> Dataset:
 
 def validating(config: Config, datasets: Sequence[Dataset]) -> list[Dataset]:
     """The data sets with a validation split, if the experiment reports on one and they lack it."""
-    if config.family == "episodic" or config.settings["test_split"] == "test":
+    if config.settings["test_split"] == "test":
         return list(datasets)
     if config.ordered and not any(each.split.any() for each in datasets):
         # Settings for a stream in time are chosen on its start, so as not to learn from its future.
         return [part_of(datasets[0], np.arange(-(-len(datasets[0].y) // 10)))]
-    done = {d: d if VAL in d.split else data.with_validation(d) for d in dict.fromkeys(datasets)}
+    with_split: Any = data.with_validation if config.family == "stream" else with_validation_classes
+    done = {d: d if VAL in d.split else with_split(d) for d in dict.fromkeys(datasets)}
     return [done[each] for each in datasets]
 
 

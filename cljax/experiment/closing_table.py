@@ -23,6 +23,7 @@ _COLUMNS = (
     "95% interval",
     "Forgetting",
 )
+_MOST_ROWS = 30
 _Z = NormalDist().inv_cdf(0.975)
 
 
@@ -63,9 +64,12 @@ class _Tests:
         if learnt == domains:
             return []
         trained = {name for stage in self.results["stage_domains"] for name in stage}
-        rows = []
+        rows, left_out = [], range(_MOST_ROWS // 3, len(domains) - _MOST_ROWS // 3)
         for index, name in enumerate(domains):
-            if name in learnt:
+            if len(domains) > _MOST_ROWS and index in left_out:
+                if index == left_out[0]:
+                    rows.append({"Domain": f"({len(left_out):,} more)"})
+            elif name in learnt:
                 rows.append({"Domain": name, "Tested on": "nothing held out"})
             else:
                 rows.append(self._row(name if name in trained else f"{name} (held out)", [index]))
@@ -76,8 +80,7 @@ class _Tests:
 
     def _row(self, label: str, domains: list[int]) -> Row:
         """The figures over all the test examples of some domains."""
-        scores = np.average(self.scores[:, :, domains], axis=2, weights=self.counts[domains])
-        final = scores[:, -1]
+        final = np.average(self._last(self.scores)[:, domains], 1, self.counts[domains])
         if "intervals" in self.results:
             row = self._over_episodes(final, domains)
         else:
@@ -86,27 +89,33 @@ class _Tests:
             distinct = sum(
                 each["examples"][split] or each["examples"]["train"] for each in data.values()
             )
-            row = _over_examples(self.measure, final, min(self.counts[domains].sum(), distinct))
+            row = over_examples(self.measure, final, min(self.counts[domains].sum(), distinct))
         for name in _F1.keys() & self.results.keys():
             if len(domains) == 1:
-                row[_F1[name]] = over_seeds(np.array(self.results[name])[:, -1, domains[0]])
-            elif len(domains) == len(self.counts):
+                row[_F1[name]] = over_seeds(self._last(self.results[name])[:, domains[0]])
+            elif len(domains) == len(self.counts) and name in self.results["metrics"]:
                 row[_F1[name]] = over_seeds(self.results["metrics"][name]["per_seed"])
         if "parent" in self.results:
-            before = scores[:, self.results.get("earlier_stages", 0)]
+            before = self.scores[:, self.results.get("earlier_stages", 0), domains]
+            before = np.average(before, 1, self.counts[domains])
             row["Before"] = over_seeds(before, in_percent=self.in_percent)
         if falls := [fall for fall in map(self._fall, domains) if fall is not None]:
             row["Forgetting"] = over_seeds(np.mean(falls, axis=0), in_percent=self.in_percent)
         return {"Domain": label, **row}
 
+    def _last(self, matrices: Any) -> np.ndarray:
+        """Of figures [seed, test, domain], those of each domain's last test."""
+        rows = np.isfinite(self.scores[0, ::-1]).argmax(0)
+        return np.array(matrices, float)[:, -1 - rows, np.arange(len(rows))]
+
     def _over_episodes(self, final: np.ndarray, domains: list[int]) -> Row:
-        last = np.array([seed[self.measure][-1] for seed in self.results["intervals"]], float)
+        last = self._last([seed[self.measure] for seed in self.results["intervals"]])
         half = np.linalg.norm(last[:, domains], axis=1).mean() / len(domains)
         ends = final.mean() + np.array([-half, half])
         low, high = ends.clip(0, 1) if self.in_percent else ends
         episodes = self.results["config"]["test_episodes"] * len(domains)
         return {
-            "Tested on": _counted(episodes, "episode"),
+            "Tested on": counted(episodes, "episode"),
             self.measure.capitalize(): over_seeds(final, in_percent=self.in_percent),
             "95% interval": _range(low, high, self.in_percent),
         }
@@ -135,15 +144,15 @@ def _test_then_train(results: dict[str, Any]) -> list[Row]:
     rows = []
     for name, label in labels.items():
         if metric := results["metrics"].get(f"{name}_{measure}"):
-            row = {"Domain": label, **_over_examples(measure, metric["per_seed"], count)}
+            row = {"Domain": label, **over_examples(measure, metric["per_seed"], count)}
             if "intervals" in results:  # The queries of one episode are not independent.
                 row.pop("95% interval", None)
             rows.append(row)
     return rows
 
 
-def _over_examples(measure: str, per_seed: Any, count: int) -> Row:
-    row = {"Tested on": _counted(count, "example")}
+def over_examples(measure: str, per_seed: Any, count: int) -> Row:
+    row = {"Tested on": counted(count, "example")}
     if measure == "score":
         return row | {"Score": over_seeds(per_seed, in_percent=False)}
     interval = _range(*wilson_interval(np.mean(per_seed), count), in_percent=True)
@@ -154,6 +163,8 @@ def _caption(results: dict[str, Any], header: Sequence[str]) -> str:
     sentences = []
     if untested(results) == results["domains"]:
         sentences.append(f"Nothing was held out, so the final model has no {_measure(results)}.")
+    if results["config"].get("test_on") == "current":
+        sentences.append("Each domain was tested just after its own stage, so no forgetting shows.")
     if "Accuracy" in header:
         sentences.append("Figures are in percent.")
     if "Micro-F1" in header:
@@ -172,7 +183,7 @@ def _measure(results: dict[str, Any]) -> str:
     return "score" if "score" in results else "accuracy"
 
 
-def _counted(count: int, noun: str) -> str:
+def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 

@@ -109,7 +109,7 @@ class Console:
             return
         line = f"{_title(names)}: stage {stage} of {len(stream.stages)} done"
         if all(data.split.any() for data in stream.numbering.datasets):  # All hold some out.
-            line += f", {_so_far(records, stream.met(stage))}"
+            line += f", {_so_far(records, stream, stage)}"
         left = "" if task.time_remaining is None else f", {task.time_remaining:.0f} s left"
         self._err.print(f"{line} ({task.percentage:.0f}% of the work{left})")
 
@@ -153,12 +153,14 @@ def _as_flags(settings: Values) -> str:
     return " ".join(words)
 
 
-def _so_far(records: Sequence[Record], met: np.ndarray) -> str:
+def _so_far(records: Sequence[Record], stream: Stream, stages: int) -> str:
     """The last test's figure on the domains that have been met, as a mean over the runs."""
+    met = stream.met(stages)[stream.tested(stages)]
     mean = np.mean([overall([*itertools.compress(each.tests[-1], met)]) for each in records])
+    where = "on it" if stream.test_on == "current" else "so far"
     if records[0].measures[0] == "accuracy":
-        return f"accuracy so far {mean:.1%}"
-    return f"score so far {mean:.4g}"
+        return f"accuracy {where} {mean:.1%}"
+    return f"score {where} {mean:.4g}"
 
 
 def _title(names: Sequence[str]) -> str:

@@ -223,10 +223,12 @@ class Executor:
 
 def _steps_left(run: Run, record: Record) -> int:
     stream = run.stream
-    rows = (len(stream.stages) + 1 if run.every_stage else 1) - len(record.tests)
-    rows += stream.starts[-1] // run.test_every - len(record.checks) if run.test_every else 0
-    training = stream.starts[-1] - run.steps_taken(record)
-    return training + rows * sum(test.steps for test in stream.tests)
+    last, steps = len(stream.stages), np.array([test.steps for test in stream.tests])
+    rows = range(len(record.tests), last + 1) if run.every_stage else [last][len(record.tests) :]
+    testing = sum(steps[stream.tested(stages)].sum() for stages in rows)
+    if run.test_every:
+        testing += (stream.starts[-1] // run.test_every - len(record.checks)) * steps.sum()
+    return int(stream.starts[-1] - run.steps_taken(record) + testing)
 
 
 def _has_memorisation(group: Group) -> bool:

@@ -15,6 +15,8 @@ from cljax.experiment.results_table import untested
 
 _LINES_AN_INCH = 4.6
 _MOST_NAMED = 20
+MOST_MARKED = 40
+"""With more domains or stages, a figure has no line or mark for each."""
 
 
 def png(figure: Figure) -> bytes:
@@ -73,6 +75,69 @@ def band(
         axes.fill_between(x, mean - std, mean + std, color=colour, alpha=0.15, linewidth=0)
 
 
+def by_stage(results: dict[str, Any]) -> dict[str, np.ndarray]:
+    """What each stage reported of its own training, if it did, under a label [seed, stage]."""
+
+    def column(name: str) -> np.ndarray:
+        return np.array([[stage.get(name) for stage in seed] for seed in results["stages"]], float)
+
+    online = column("online_total") / column("online_count")
+    unit = f"online {scores_of(results)[1]}"
+    found = {
+        unit: online if "score" in results else 100 * online,
+        "dormant units (%)": 100 * column("dormant_units"),
+        "effective rank": column("feature_rank"),
+    }
+    return {label: values for label, values in found.items() if np.isfinite(values).any()}
+
+
+def curves_by_stage(runs: dict[str, dict[str, np.ndarray]]) -> Figure:
+    """A panel for each label of `by_stage`, with a line for each of some named runs."""
+    labels = list(dict.fromkeys(label for run in runs.values() for label in run))
+    figure = Figure(figsize=(3.6 * len(labels) + 1, 3.2), layout="constrained")
+    for axes, label in zip(figure.subplots(1, len(labels), squeeze=False)[0], labels, strict=True):
+        for index, (name, run) in enumerate(runs.items()):
+            if label in run:
+                stages, shown = np.arange(1, run[label].shape[1] + 1), label == next(iter(run))
+                band(axes, stages, run[label], f"C{index}", name if shown else "")
+        axes.set(xlabel="stages finished", ylabel=label)
+    return with_legend(figure)
+
+
+def of_run(results: dict[str, Any]) -> Figure:
+    is_long = len(results["domains"]) > MOST_MARKED
+    is_current = results["config"].get("test_on") == "current"
+    return _along_the_stages(results) if is_long or is_current else accuracy_by_domain(results)
+
+
+def _along_the_stages(results: dict[str, Any]) -> Figure:
+    """A few means, which stay readable however many domains there are."""
+    (scores, unit), others = scores_of(results), by_stage(results)
+    trained = np.array([np.isin(results["domains"], stage) for stage in results["stage_domains"]])
+    figure = Figure(figsize=(7.5, 2.4 * (len(others) + 1.5)), layout="constrained")
+    panels = figure.subplots(len(others) + 1, sharex=True, squeeze=False)[:, 0]
+    stages, lines = np.arange(1, len(trained) + 1), {"the stage's own domains": trained}
+    if results["config"].get("test_on") != "current":
+        lines["all domains so far"] = trained.cumsum(0) > 0
+    style = "-" if len(stages) > MOST_MARKED else "o-"
+    for index, (label, counted) in enumerate(lines.items()):
+        band(panels[0], stages, scores[:, 1:].mean(2, where=counted), f"C{index}", label, style)
+    panels[0].legend(frameon=False)
+    panels[0].set(title=_title(results), ylabel=f"{results['config']['test_split']} {unit}")
+    for axes, (label, values) in zip(panels[1:], others.items(), strict=True):
+        band(axes, stages, values, "C0", line=style)
+        axes.set(ylabel=label)
+    for axes in panels:
+        axes.grid(alpha=0.3)
+    panels[-1].set(xlabel="stages finished")
+    panels[-1].xaxis.set_major_locator(MaxNLocator(integer=True))
+    return figure
+
+
+def _title(results: dict[str, Any]) -> str:
+    return as_text(f"{results['method']} on {results['benchmark']}")
+
+
 def accuracy_by_domain(results: dict[str, Any]) -> Figure:
     """Each domain's accuracy through the stages, with a band of one standard deviation."""
     (accuracy, unit), names = scores_of(results), results["domains"]
@@ -92,7 +157,7 @@ def accuracy_by_domain(results: dict[str, Any]) -> Figure:
         band(axes, rows, values if few else values.mean(0)[None], colour, label, line)
         axes.plot(trained, values.mean(0)[trained], "o", color=colour, markersize=6 if few else 3)
     axes.set(
-        title=as_text(f"{results['method']} on {results['benchmark']}"),
+        title=_title(results),
         xlabel="stages finished (a dot marks training on that domain)",
         ylabel=f"{results['config']['test_split']} {unit}",
     )

@@ -1,6 +1,7 @@
 """The contents of `results.json`."""
 
 import importlib.metadata
+import math
 import platform
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +17,6 @@ from cljax.engine.evaluation import RISK_EDGES
 from cljax.engine.history import F1, Record
 from cljax.engine.sizes import state_shapes
 from cljax.experiment.config import Config
-from cljax.io.formats import FORMATS
 from cljax.model.building import outputs_of, run_of, score_of
 from cljax.model.spec import Spec
 from cljax.model.staging import schema_of
@@ -55,6 +55,7 @@ def _final_metrics(accuracy: Any, trained: Any, sizes: Any) -> dict[str, Any]:
         "example_accuracy": metrics.example_accuracy(accuracy, sizes),
         "worst_accuracy": metrics.worst_accuracy(accuracy),
         "target_accuracy": metrics.target_accuracy(accuracy, trained),
+        "learning_accuracy": metrics.learning_accuracy(accuracy, trained),
         "forgetting": metrics.forgetting(accuracy, trained),
         "backward_transfer": metrics.backward_transfer(accuracy, trained),
         "forward_transfer": metrics.forward_transfer(accuracy, trained),
@@ -67,20 +68,31 @@ def _final_metrics(accuracy: Any, trained: Any, sizes: Any) -> dict[str, Any]:
 def metrics_of(record: Record, stream: Stream, score: Score | None = None) -> dict[str, float]:
     """A run's metrics. If it was tested only at its end, those that need more rows are NaN."""
     scores = np.full((len(stream.stages) + 1, len(stream.tests)), np.nan)
-    scores[-len(record.tests) :] = record.scores
-    last, measure = record.tests[-1], record.measures[0]
-    sign = -1 if score and not score.higher_is_better else 1
-    found = _matrix_metrics(scores, stream.trained, record, sign)
+    scores[-len(record.tests) :] = record.matrix(stream)
+    measure, sign = record.measures[0], -1 if score and not score.higher_is_better else 1
+    found = _matrix_metrics(scores, stream.trained, record, stream, sign)
     if record.checks:
         found[f"anytime_{measure}"] = float(np.mean([c["overall"] for c in record.checks]))
+    if record.online is not None:
+        found[f"online_{measure}"] = record.online
+    if "memorisation" in record.stages[-1]:
+        found["memorisation"] = record.stages[-1]["memorisation"]
+    return found | (_of_last_test(record, stream) if _ends_on_all(stream) else {})
+
+
+def _ends_on_all(stream: Stream) -> bool:
+    """Whether the final model is tested on every domain."""
+    return len(stream.tested(len(stream.stages))) == len(stream.tests)
+
+
+def _of_last_test(record: Record, stream: Stream) -> dict[str, float]:
+    last, found = record.tests[-1], {}
     if all("correct_in_task" in test for test in last) and not all(
         t.own.all() for t in stream.tests if t.own is not None
     ):
         found["task_incremental_accuracy"] = float(
             np.mean([t["correct_in_task"] / t["count"] for t in last])
         )
-    if record.online is not None:
-        found[f"online_{measure}"] = record.online
     for name in record.measures[1:]:
         found[name] = float(record.latest(name).mean())
     if "labels" in last[0]:  # Over all examples, since small domains lack many labels.
@@ -89,16 +101,15 @@ def metrics_of(record: Record, stream: Stream, score: Score | None = None) -> di
     if "bins" in last[0]:
         pooled = np.sum([test["bins"] for test in last], axis=0)
         found["example_calibration_error"] = float(calibration_error(pooled))
-    if "memorisation" in record.stages[-1]:
-        found["memorisation"] = record.stages[-1]["memorisation"]
     return found
 
 
 def _matrix_metrics(
-    scores: np.ndarray, trained: np.ndarray, record: Record, sign: int
+    scores: np.ndarray, trained: np.ndarray, record: Record, stream: Stream, sign: int
 ) -> dict[str, float]:
     """With a `sign` of -1, a lower score is better. Positive transfer is always a gain."""
-    accuracy, sizes = sign * scores, np.array([test["count"] for test in record.tests[-1]])
+    accuracy = sign * scores
+    sizes = np.array([test["count"] for test in record.last_totals(stream)])
     with jax.debug_nans(False):  # A metric that is undefined is NaN on purpose.
         found = {n: float(v) for n, v in _final_metrics(accuracy, trained, sizes).items()}
         if record.checks:
@@ -114,6 +125,7 @@ def _matrix_metrics(
     return {
         name.replace("accuracy", record.measures[0]): value * (sign if "accuracy" in name else 1)
         for name, value in found.items()
+        if stream.test_on == "all" or not math.isnan(value)
     }
 
 
@@ -131,13 +143,19 @@ def _references(stream: Stream, score: Score | None) -> dict[str, float]:
 
 def tables_of(record: Record, stream: Stream) -> dict[str, Any]:
     """A run's findings for each domain."""
-    found: dict[str, Any] = {name: record.matrix(name).tolist() for name in record.measures}
-    last = record.tests[-1]
+    found: dict[str, Any] = {name: record.matrix(stream, name) for name in record.measures}
+    last, domains = record.last_totals(stream), range(len(stream.tests))
     if stream.episodic:
+        rows = [
+            [row.get(d, {}).get("intervals", {}) for d in domains]
+            for row in record.by_domain(stream)
+        ]
         found["intervals"] = {
-            name: [[test.get("intervals", {}).get(name) for test in row] for row in record.tests]
-            for name in record.measures
+            name: [[test.get(name) for test in row] for row in rows] for name in record.measures
         }
+    if all("correct_by_place" in test for test in last):
+        places = [np.array(test["correct_by_place"]) / test["count"] for test in last]
+        found["accuracy_by_place"] = [(len(each) * each).tolist() for each in places]
     if record.checks:
         found["checks"] = record.checks
     if "components" in record.stages[-1]:
@@ -172,7 +190,6 @@ def results_of(config: Config, stream: Stream, records: Sequence[Record]) -> dic
     references = _references(stream, score) if config.ordered else {}
     by_seed = [metrics_of(record, stream, score) | references for record in records]
     results = {
-        "format": FORMATS["results"],
         "method": config.method,
         "benchmark": config.benchmark,
         "seeds": config.seeds,
@@ -202,7 +219,7 @@ def results_of(config: Config, stream: Stream, records: Sequence[Record]) -> dic
         direction = "higher" if score.higher_is_better else "lower"
         results |= {"score_name": score.name, "score_direction": direction}
     for name, total in (("calibration_bins", "bins"), ("risk_counts", "risks")):
-        if all(total in record.tests[-1][0] for record in records):
+        if _ends_on_all(stream) and all(total in record.tests[-1][0] for record in records):
             results[name] = [[test[total] for test in record.tests[-1]] for record in records]
     if "risk_counts" in results:
         results["risk_edges"] = RISK_EDGES.tolist()
@@ -250,10 +267,13 @@ def with_history(
     trained = np.array([np.isin(stream.domains, stage) for stage in stages])
     sign = -1 if results.get("score_direction") == "lower" else 1
     by_seed = [
-        _matrix_metrics(np.array(scores), trained, record, sign)
+        _matrix_metrics(np.array(scores), trained, record, stream, sign)
         for scores, record in zip(found[measures[0]], records, strict=True)
     ]
-    others = {n: v for n, v in results["metrics"].items() if not n.startswith("target_")}
+    own = _matrix_metrics(
+        np.array(results[measures[0]][0]), stream.trained, records[0], stream, sign
+    )
+    others = {n: v for n, v in results["metrics"].items() if n not in own}
     found["metrics"] = others | {n: summary([seed[n] for seed in by_seed]) for n in by_seed[0]}
     return found
 

@@ -106,7 +106,7 @@ def train(
         tests = KeptTests.of_stream(stream) if keeps else KeptTests()
         ledger = models[config.seeds[0]].ledger if models else Ledger()
         hosts.on_first(lambda: _write(path, config, found, streams, tests, ledger))
-        console.closing(found, [test["count"] for test in records[0].tests[-1]])
+        console.closing(found, [test["count"] for test in records[0].last_totals(stream)])
         if count := len(tests):
             console.say(
                 f"kept {count:,} held-out examples in {stored_models.TESTS}, for --from to test "
@@ -183,7 +183,8 @@ def sweep(
     """Scores each candidate by its final validation score on the domains it trained on.
 
     With a first stage of its own size, domains count by their examples. On an ordered stream, the
-    score is test-then-train over the first tenth.
+    score is test-then-train over the first tenth. Under `--test-on current` it is the mean of each
+    stage's own test.
     """
     config, candidates = config.with_settings({"test_split": "val"}), config.candidates()
     streams = streams_of(config, datasets)
@@ -197,6 +198,8 @@ def sweep(
     def scored(run: Run, record: Record) -> Any:
         if config.ordered:
             return record.online
+        if run.stream.test_on == "current":
+            return np.mean(record.matrix(run.stream)[1:], where=run.stream.trained)
         weights: Any = run.stream.trained.any(0)
         if config.family == "stream" and config.general("first_classes"):
             weights = weights * [test["count"] for test in record.tests[-1]]
@@ -277,8 +280,8 @@ def _write(
     if config.sources:
         withheld = {s: KeptTests.of_stream(stream) for s, stream in streams.items() if config.sums}
         serving.write(path, found, withheld, ledger.with_stream(config, streams[config.seeds[0]]))
-    atomic.write_bytes(path / "accuracy.png", plots.png(plots.accuracy_by_domain(found)))
-    atomic.write_json(path / "results.json", found)  # Last, since it marks the run as finished.
+    atomic.write_bytes(path / "accuracy.png", plots.png(plots.of_run(found)))
+    stored_models.write_results(path, found)  # Last, since it marks the run as finished.
 
 
 @contextlib.contextmanager

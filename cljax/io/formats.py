@@ -18,7 +18,7 @@ FORMATS = {
     "model": 2,
     "prepared data": 1,
     "reproduce entry": 1,
-    "results": 1,
+    "results": 2,
     "run": 2,
     "schema": 2,
     "tests": 2,

@@ -5,6 +5,8 @@ path at once. `docs/formats.md` describes the files.
 """
 
 import json
+import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,14 @@ Json = dict[str, Any]
 
 TESTS, LEDGER, MODELS = "tests.npz", "ledger.npz", "models"
 _RESULT_KEYS = ("method", "benchmark", "seeds", "config", "domains", "stage_domains", "metrics")
+_MATRICES = (
+    "accuracy",
+    "score",
+    "negative_log_likelihood",
+    "calibration_error",
+    "micro_f1",
+    "macro_f1",
+)
 _REMEDY = "give a run's folder, or a file that Classifier.save or Trained.save wrote"
 
 
@@ -34,7 +44,41 @@ def read_results(path: Path) -> Json:
     check_format("results", number, file)
     if missing := [key for key in _RESULT_KEYS if key not in found]:
         raise InputError(f"{file} lacks {', '.join(missing)}, so it is not a run's results")
-    return found
+    if number == 1:
+        return found
+    try:
+        return _with_rows(found, lambda row: [row.get(name) for name in found["domains"]])
+    except (AttributeError, TypeError) as error:
+        raise InputError(f"{file} is damaged ({error}): --resume writes it again") from error
+
+
+def write_results(folder: Path, results: Json) -> None:
+    """Format 2 lists only the tests that were made, so that a file is linear in the stages."""
+
+    def named(row: list[Any]) -> Json:
+        pairs = zip(results["domains"], row, strict=True)
+        return {name: value for name, value in pairs if value is not None and not math.isnan(value)}
+
+    if results["config"]["test_on"] == "current":
+        stored = {"format": FORMATS["results"], **_with_rows(results, named)}
+    else:
+        stored = {"format": 1, **results}
+    atomic.write_json(folder / "results.json", stored)
+
+
+def _with_rows(results: Json, changed: Callable[[Any], Any]) -> Json:
+    """The results with each row of their matrices changed."""
+    found = {
+        name: [[*map(changed, rows)] for rows in results[name]]
+        for name in _MATRICES
+        if name in results
+    }
+    if "intervals" in results:
+        found["intervals"] = [
+            {name: [*map(changed, rows)] for name, rows in seed.items()}
+            for seed in results["intervals"]
+        ]
+    return results | found
 
 
 def own_stages(results: Json) -> int:
@@ -55,11 +99,12 @@ def header_of_run(results: Json, seed: int) -> Json:
     room = {name: results["problem"][name] for name in ("spare_inputs", "spare_outputs")}
     spec = {"method": results["method"], "settings": results["config"], **room}
     before = results.get("parent", {})
+    stages = before.get("stages", 0) + own_stages(results)
     return {
-        "spec": spec | {"fitted": results.get("fitted", [])},
+        "spec": spec | {"fitted": results.get("fitted", []), "stage_count": stages},
         "schema": results["schema"],
         "seed": seed,
-        "stages": before.get("stages", 0) + own_stages(results),
+        "stages": stages,
         "steps": before.get("steps", 0) + results.get("steps", 0),
         "solved": True,
     }

@@ -88,7 +88,7 @@ class _Own(Method):
         helps, found = _helps(inspect.getdoc(self.load()) or ""), {}
         factory = inspect.unwrap(self.load(), stop=lambda f: not hasattr(f, "__signature__"))
         for name, argument in inspect.signature(factory).parameters.items():
-            if argument.kind is argument.KEYWORD_ONLY:
+            if argument.kind is argument.KEYWORD_ONLY and name != "stage":
                 if argument.default is argument.empty:
                     raise InputError(f"{self.factory} needs a default for its setting {name}")
                 is_float = argument.annotation in (float, "float")
@@ -188,6 +188,7 @@ METHODS = {
         "a fresh network, trained on a balanced memory alone",
         variant={"schedule": "cosine"},
     ),
+    "redo": Method("stream.redo:redo", "plain training that starts dormant units afresh"),
     "drift": Method(
         "stream.drift:drift",
         "cljax's own: a mixture of online experts, for rows in order of time",
@@ -279,4 +280,8 @@ METHODS = {
     "protonet": Method(
         "episodic.protonet:protonet", "the nearest class mean of the features", needs=_FEATURES
     ),
+    "oml": Method(
+        "episodic.oml:oml", "features on which a head learns one example at a time", needs=_FEATURES
+    ),
+    "gemcl": Method("episodic.gemcl:gemcl", "a Bayesian Gaussian for each class", needs=_FEATURES),
 }

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from cljax import frozen, networks, plugins, trees
+from cljax import frozen, networks, plasticity, plugins, trees
 from cljax.checks import ChunkSize, InputError, Kind, rule_of
 from cljax.data import Dataset, Schema, Stream, on_host
 from cljax.data.schema.units import KNEE, UNBOUNDED, Scaling, Units
@@ -98,11 +99,17 @@ def run_of(
                 "give one value, or one for each stage"
             )
     schema = schema_of(stream.numbering.datasets[0])
+    spec = replace(spec, stage_count=before[0] + stages)
+    every_stage = every_stage or stream.test_on == "current"  # Its last test alone says little.
+    is_staged = any(isinstance(value, list) for value in spec.settings.values())
+    recipes = [
+        recipe_of(spec, schema, s, episode_devices) for s in range(stages if is_staged else 1)
+    ]
     # A benchmark is worth compiling, and so is test-then-train, which predicts at every step.
     is_light = spec.preset is OWN[spec.family] and not spec.settings["online"]
     stays = in_numpy(spec, schema) and is_light and jax.process_count() == 1
     return Run(
-        recipes=[recipe_of(spec, schema, stage, episode_devices) for stage in range(stages)],
+        recipes=recipes if is_staged else recipes * stages,
         stream=on_host(stream) if stays else stream,
         in_numpy=stays,
         seed=seed,
@@ -159,6 +166,13 @@ def recipe_of(
             other = "er" if spec.family == "stream" else "maml"
             raise InputError(f"{spec.method} takes no loss, so it only classifies: try {other}")
         static["loss"] = loss
+    if spec.family == "episodic" and spec.general("test_ways") > outputs_of(spec, schema):
+        if not takes_any_ways(spec):
+            raise InputError(
+                f"{spec.method} has an output for each of --ways, so --test-ways cannot be more: "
+                "raise --ways, or use a method that takes any number, such as protonet"
+            )
+        static.setdefault("ways", spec.general("test_ways"))
     if "sharpness" in general and schema.regression:
         raise InputError("--sharpness scales a classifier's logits, and these data have no classes")
     optimizer = spec.general("optimizer"), spec.general("schedule")
@@ -166,15 +180,20 @@ def recipe_of(
         raise InputError(f"--momentum is for --optimizer sgd, and this run's is {optimizer[0]}")
     model = _model_of(spec, schema) if spec.needs.optimizer else outputs_of(spec, schema)
     running_targets = schema.running and schema.regression
-    build = _builder(spec.method, model, optimizer, tuple(static.items()), running_targets)
+    around = running_targets, spec.family == "stream" and spec.general("measure_plasticity")
+    stages = spec.stage_count if spec.code else 1  # No bundled method asks, so none compiles anew.
+    build = _builder(spec.method, model, optimizer, tuple(static.items()), stages, *around)
     if not (spec.code or spec.general("lora_rank")):
         network = [spec.general(name) for name in _OF_THE_NETWORK]
         sizes = outputs_of(spec, schema), inputs_of(spec, schema), schema.shape[:-1], schema.dtype
         named = {name: getattr(value, "__name__", value) for name, value in static.items()}
-        program_cache.describe(
-            build, [spec.method, network, sizes, optimizer, named, running_targets]
-        )
+        program_cache.describe(build, [spec.method, network, sizes, optimizer, named, around])
     return jax.tree_util.Partial(build, general=general, own=own, units=_scalings(spec, schema))
+
+
+def takes_any_ways(spec: Spec) -> bool:
+    """Whether an episodic learner's state can predict for any number of classes."""
+    return plugins.takes(method_named(spec.method).load(), "ways")
 
 
 def final_learner(spec: Spec, schema: Schema, **more: Any) -> Learner:
@@ -282,13 +301,21 @@ def _takes(method: str, name: str) -> bool:
 
 def _model_of(spec: Spec, schema: Schema) -> Model:
     outputs = outputs_of(spec, schema)
-    if schema.encoder and (rank := spec.general("lora_rank")):
-        model = _lora(encoder_of(schema.encoder), outputs, rank, spec.general("lora_alpha"))
-    else:
-        options = {name: spec.general(name) for name in _OF_THE_NETWORK}
-        options["network"] = spec.general("model") or options["network"]
-        shape = (*schema.shape[:-1], inputs_of(spec, schema))
-        model = _model(outputs, shape, schema.dtype, **options)
+    own, rank = spec.general("model"), spec.general("lora_rank")
+    if own and rank and not plugins.takes(plugins.imported_function(own), "lora_rank"):
+        raise InputError(
+            f"--lora-rank would not reach {own}: give its factory the arguments encoder and "
+            "lora_rank, or drop the flag"
+        )
+    options = {name: spec.general(name) for name in _OF_THE_NETWORK}
+    options["network"] = own or options["network"]
+    if spec.tunes_encoder:
+        if not schema.encoder:
+            raise InputError(f"{own} wraps a pretrained encoder: name one with --encoder")
+        options["encoder"] = encoder_of(schema.encoder)
+        options |= {"lora_rank": rank, "lora_alpha": spec.general("lora_alpha")}
+    shape = (*schema.shape[:-1], inputs_of(spec, schema))
+    model = _model(outputs, shape, schema.dtype, **options)
     if spec.needs.features and model.features is None:
         raise InputError(f"{spec.method} needs a model that ends in a dense layer")
     return model
@@ -314,6 +341,9 @@ def _model(
     augment: bool = False,
     init: str = "lecun",
     normalize: str = "none",
+    encoder: Any = None,
+    lora_rank: int = 0,
+    lora_alpha: float = 0.0,
 ) -> Model:
     if normalize != "none" and (len(shape), shape[-1], kind) != (3, 3, "uint8"):
         raise InputError(f"--normalize needs colour images, not {kind} inputs of shape {shape}")
@@ -321,11 +351,17 @@ def _model(
         raise InputError(f"--augment and the ResNets need images, not inputs of shape {shape}")
     if plugins.is_reference(network):
         factory = plugins.imported_function(network)
-        make = functools.partial(factory, outputs)
-        if plugins.takes(factory, "input_shape"):
-            make = functools.partial(make, input_shape=shape)
+        offered = {"input_shape": shape, "encoder": encoder}
+        if lora_rank:
+            offered |= {"lora_rank": lora_rank, "lora_alpha": lora_alpha}
+        taken = {name: value for name, value in offered.items() if plugins.takes(factory, name)}
+        make = functools.partial(factory, outputs, **taken)
         module = (lambda rngs: make(rngs=rngs)) if plugins.takes(factory, "rngs") else make()
         model = networks.as_model(module, jnp.zeros((2, *shape), kind))
+    elif encoder:
+        from cljax import encoders
+
+        model = encoders.lora(encoder, outputs, rank=lora_rank, alpha=lora_alpha)
     elif network == "linear":
         model = networks.mlp(outputs, depth=0, dtype=dtype)  # type: ignore[arg-type]
     else:
@@ -337,33 +373,33 @@ def _model(
 
 
 @functools.cache
-def _lora(encoder: Any, outputs: int, rank: int, alpha: float) -> Model:
-    from cljax import encoders
-
-    return encoders.lora(encoder, outputs, rank=rank, alpha=alpha)
-
-
-@functools.cache
 def _builder(
     name: str,
     model: Model | int,
     optimizer: tuple[str, str],
     static: tuple[tuple[str, Any], ...],
+    stages: int,
     running_targets: bool,
+    measures_plasticity: bool,
 ) -> Callable[..., Learner]:
     """Cached, so that equal recipes are equal to JAX too. With no model, it takes the classes."""
 
     def build(
         stage: Stage, general: dict[str, Any], own: dict[str, Any], units: _Scalings
     ) -> Learner:
+        factory, stage = method_named(name).load(), replace(stage, count=stages)
         parts: list[Any] = [model]
         if not isinstance(model, int):
             parts.append(_optimizer(*optimizer, stage, general))
         if units.own is not None:
             own = own | {"standardize": units.own}
-        learner = method_named(name).load()(*parts, **dict(static), **own)
+        if plugins.is_reference(name) and plugins.takes(factory, "stage"):
+            own = own | {"stage": stage}
+        learner = factory(*parts, **dict(static), **own)
         if not isinstance(learner, Learner):
             raise InputError(f"{name} should return a cljax.Learner, not {learner!r:.60}")
+        if measures_plasticity and not isinstance(model, int):
+            learner = plasticity.measured(learner, model)
         if "average_decay" in general:
             learner = averaged(learner, decay=general["average_decay"])
         if "sharpness" in general:
@@ -392,4 +428,11 @@ def _optimizer(
         )
     if "weight_decay" in values:
         before.append(optax.add_decayed_weights(values["weight_decay"]))
-    return optax.chain(*before, make(rate, **options)) if before else make(rate, **options)
+    if "l2_init" in values:
+        before.append(plasticity.l2_init(values["l2_init"]))
+    chained = [*before, make(rate, **options)]
+    if "shrink" in values or "perturb" in values:
+        chained.append(
+            plasticity.shrink_and_perturb(values.get("shrink", 0), values.get("perturb", 0))
+        )
+    return optax.chain(*chained) if len(chained) > 1 else chained[0]

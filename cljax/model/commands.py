@@ -29,7 +29,7 @@ _READING = {
 
 def predict(arguments: Sequence[str] | None = None) -> int:
     """Runs `python -m cljax.predict` with these arguments, and returns the exit status."""
-    parser = _parser("predict", "Labels files, folders and tables with a model.")
+    parser = parser_of("predict", "Labels files, folders and tables with a model.")
     parser.add_argument("inputs", metavar="INPUT", nargs="+", help="images, folders or tables")
     parser.add_argument("--out", metavar="FILE.csv", required=True, help="a row for each input")
     parser.add_argument(
@@ -50,7 +50,8 @@ def predict(arguments: Sequence[str] | None = None) -> int:
             raise InputError(f"{out} holds other data, which would be lost: change --out")
         if options.transductive and not options.support:
             raise InputError("--transductive is for an episodic run, with --support")
-        run = _opened(options, transductive=options.transductive)
+        run = opened(options, transductive=options.transductive)
+        run.predictor()  # An episodic run with no support set is refused before anything is read.
         if given := {name: value for name in _READING if (value := getattr(options, name))}:
             run = replace(run, schema=run.schema.with_options(**given))
         from cljax.model.predictions import write
@@ -70,7 +71,7 @@ def predict(arguments: Sequence[str] | None = None) -> int:
 
 def export(arguments: Sequence[str] | None = None) -> int:
     """Runs `python -m cljax.export` with these arguments, and returns the exit status."""
-    parser = _parser("export", "Writes a model's predictor, to run without cljax.")
+    parser = parser_of("export", "Writes a model's predictor, to run without cljax.")
     parser.add_argument("--out", metavar="DIR", required=True, help="a new or empty folder")
     parser.add_argument(
         "--format", choices=("jax", "onnx"), default="jax", help="what runs it (default: jax)"
@@ -81,7 +82,8 @@ def export(arguments: Sequence[str] | None = None) -> int:
         out = Path(options.out).expanduser().resolve()
         if out.exists() and (out.is_file() or any(out.iterdir())):
             raise InputError(f"{out} already holds something: change --out")
-        run = _opened(options)
+        run = opened(options)
+        run.predictor()
         from cljax.model.exporting import write
 
         print(f"wrote {', '.join(write(run, out, options.format))} in {out}")
@@ -97,7 +99,8 @@ def _holds_predictions(path: Path) -> bool:
     return is_empty or bool(re.fullmatch(_HEADER, header))
 
 
-def _parser(name: str, description: str) -> Parser:
+def parser_of(name: str, description: str) -> Parser:
+    """With the arguments that say which model to open."""
     parser = Parser(prog=f"python -m cljax.{name}", description=description, allow_abbrev=False)
     add = parser.add_argument
     add("run", metavar="MODEL", help="a finished run's folder, or a saved file")
@@ -108,7 +111,7 @@ def _parser(name: str, description: str) -> Parser:
     return parser
 
 
-def _opened(options: argparse.Namespace, transductive: bool = False) -> "Trained":
+def opened(options: argparse.Namespace, transductive: bool = False) -> "Trained":
     if (path := Path(options.run).expanduser()).is_dir():  # A bad path is refused at once.
         stored_models.read_results(path)
     else:
@@ -122,5 +125,4 @@ def _opened(options: argparse.Namespace, transductive: bool = False) -> "Trained
     )
     if options.support:
         run = run.adapt(Path(options.support).expanduser(), transductive=transductive)
-    run.predictor()  # An episodic run with no support set is refused before anything is read.
     return run

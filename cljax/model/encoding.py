@@ -29,14 +29,14 @@ def encode_of(
     from cljax import encoders
 
     encoder = encoder_of(record) if record else opened(spec)
-    if cache and not spec.general("lora_rank"):
+    if cache and not spec.tunes_encoder:
         return encoders.cached(encoder)
     return as_encode(spec, encoder)
 
 
 def as_encode(spec: Spec, encoder: "Encoder") -> "Encode":
-    """The encoder itself or, where LoRA tunes it, what makes the arrays that it takes."""
-    return _Prepare(encoder) if spec.general("lora_rank") else encoder
+    """The encoder itself or, where the network wraps it, what makes the arrays that it takes."""
+    return _Prepare(encoder) if spec.tunes_encoder else encoder
 
 
 def forgetting(encode: Any) -> "Encode | None":

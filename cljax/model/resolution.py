@@ -107,6 +107,8 @@ def _check_together(values: Values, given: Values) -> None:
         raise InputError(f"{flag(void[0])} is for the bundled networks, not for --model")
     if "stages" in given and values.get("scenario") in ("whole", "angles"):
         raise InputError("--stages needs --scenario splits, rotations or permutations")
+    if values.get("measure_plasticity") and values["task_free"]:
+        raise InputError("--measure-plasticity reports at each stage's end: drop it or --task-free")
     if "test_share" in given and ("episodes" in values or values["order"] == "given"):
         raise InputError("--test-share is void for episodes, and for rows in their given order")
 
@@ -139,7 +141,7 @@ def _check_data(method: str, preset: Benchmark, values: Values, given: Values) -
         raise InputError("an encoder scales images in its own way, so --normalize is void")
     if "lora_alpha" in given and not values.get("lora_rank"):
         raise InputError("--lora-alpha needs --lora-rank")
-    if values.get("lora_rank") and (void := sorted({"model", *_OF_NETWORKS} & set(given))):
+    if values.get("lora_rank") and (void := sorted(_OF_NETWORKS & set(given))):
         raise InputError(f"with --lora-rank the encoder is the network, so {flag(void[0])} is void")
 
 

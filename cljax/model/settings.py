@@ -96,6 +96,13 @@ _SHARED = {
     "weight_decay": _setting(
         Weight, 0.0, "Add this multiple of the weights to each gradient.", _DESCENT
     ),
+    "l2_init": _setting(
+        Weight, 0.0, "Penalise the squared distance from the first weights by this.", _DESCENT
+    ),
+    "shrink": _setting(Fraction, 0.0, "The share of each weight that a step takes away.", _DESCENT),
+    "perturb": _setting(
+        Weight, 0.0, "Each step adds noise of this size, relative to the first weights.", _DESCENT
+    ),
     "clip": _setting(
         Weight, 0.0, "Scale a longer gradient down to this norm; 0 means never.", _DESCENT
     ),
@@ -132,6 +139,12 @@ _SHARED = {
     "task_free": _setting(bool, False, "Do not tell the method where stages begin and end."),
     "online": _setting(
         bool, False, "Also predict each example just before first training on it.", _RUN
+    ),
+    "test_on": _setting(
+        one_of("all", "seen", "current"),
+        "all",
+        "The domains to test after each stage: all, those trained on so far, or the stage's own.",
+        _RUN,
     ),
     "test_every": _setting(Natural, 0, "Also test after every so many steps; 0 means never.", _RUN),
     "on_host": _setting(
@@ -200,6 +213,9 @@ GENERAL = {
         "task_incremental": _setting(
             bool, False, "Test among a domain's own classes only.", _FEEDS | _RUN
         ),
+        "measure_plasticity": _setting(
+            bool, False, "Report dormant units and the features' rank by stage.", _TRAINS | _RUN
+        ),
         "examples": _setting(
             Natural, 0, "Use at most this many of each split; 0 means all.", _CUTS
         ),
@@ -230,6 +246,12 @@ GENERAL = {
         ),
         "test_episodes": _setting(Count, 100, "The test episodes of each domain.", _FEEDS),
         "test_queries": _setting(Count, 15, "The queries of each class in testing.", _FEEDS),
+        "test_ways": _setting(
+            Natural, 0, "The classes in a test episode; 0 means as in training.", _FEEDS
+        ),
+        "test_shots": _setting(
+            Natural, 0, "Its support examples of each class; 0 means as in training.", _FEEDS
+        ),
         **_SHARED,
     },
 }

@@ -11,7 +11,7 @@ from cljax.methods.registry import method_named
 from cljax.model.defaults import OWN, Benchmark, Values
 from cljax.model.resolution import mixing_for, resolved
 from cljax.model.settings import GENERAL, OWN_DATA, flag, named, settings_of
-from cljax.plugins import Needs, is_reference
+from cljax.plugins import Needs, imported_function, is_reference, takes
 
 _LEAST_STEPS = 300
 _SMALLEST_TESTED = 10
@@ -28,6 +28,7 @@ class Spec:
         fitted: The settings that were chosen from the data.
         spare_inputs, spare_outputs: The state's room for features and classes that are yet to
             come, so that not every new one compiles the learner again.
+        stage_count: The stages of its runs so far, for which a user's method may keep room.
     """
 
     method: str
@@ -35,6 +36,7 @@ class Spec:
     fitted: list[str] = field(default_factory=list)
     spare_inputs: int = 0
     spare_outputs: int = 0
+    stage_count: int = 1
 
     @classmethod
     def of(cls, method: str, given: Values) -> "Spec":
@@ -77,6 +79,13 @@ class Spec:
         return _code_in(self.method, self.settings)
 
     @property
+    def tunes_encoder(self) -> bool:
+        """Whether the encoder is part of the network, whose inputs are then tokens or pixels."""
+        if own := self.general("model"):
+            return takes(imported_function(own), "encoder")
+        return bool(self.general("lora_rank"))
+
+    @property
     def ordered(self) -> bool:
         """Whether rows come in order of time, so that units may follow only the rows so far."""
         return self.family == "stream" and self.general("order") == "given"
@@ -107,7 +116,8 @@ class Spec:
             found[name] = [word for word in found[name].split(",") if word]
         found["image_size"] = 0 if self.general("encoder") else self.general("image_size")
         if self.family == "episodic":
-            return found | {"split_by": "class", "ways": self.settings["ways"]}
+            ways = max(self.settings["ways"], self.general("test_ways"))
+            return found | {"split_by": "class", "ways": ways}
         # A learner of sums gets its test examples back once it has been tested.
         smallest = 2 if self.sums else _SMALLEST_TESTED
         share = self.general("test_share")

@@ -9,7 +9,7 @@ import numpy as np
 
 from cljax import data
 from cljax.checks import InputError, Kind, require
-from cljax.data import Dataset, Domain, Schema, Stream
+from cljax.data import Dataset, Domain, Schema, Stream, limits
 from cljax.data.readers.contents import Options
 from cljax.data.splits import TRAIN
 from cljax.methods.registry import method_named
@@ -62,6 +62,7 @@ def cut(spec: Spec, datasets: Sequence[Dataset], seed: int, first_seed: int) -> 
     """
     scenario, first = scenario_of(spec), datasets[0]
     count = spec.settings.get("stages") or spec.preset.count
+    limits.check_stages(count)
     if scenario == "angles":
         return data.rotated(first, angles=range(0, 151, 25))
     if scenario == "rotations":
@@ -112,7 +113,7 @@ def stream_of(
             held_out.append(angle if angle in names else values["held_out"])
             require("domain to hold out", held_out[-1], names)
         stream = data.batch_stream(domains, held_out=held_out, **options)
-    stream = replace(stream, learnt=tuple(learnt))
+    stream = replace(stream, learnt=tuple(learnt), test_on=spec.general("test_on"))
     return data.on_host(stream) if values["on_host"] else stream
 
 

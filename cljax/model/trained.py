@@ -12,7 +12,7 @@ import jax
 import numpy as np
 import numpy.typing as npt
 
-from cljax import data, plugins
+from cljax import data
 from cljax.checks import InputError, warn
 from cljax.data import Dataset, Schema, arrays
 from cljax.data.schema import pruning, unlabelled
@@ -24,7 +24,6 @@ from cljax.engine.piecemeal import Piecemeal
 from cljax.io import stored_models
 from cljax.methods.closed_form import abstaining, packing
 from cljax.methods.closed_form.analytic import compact, is_closed_form
-from cljax.methods.registry import method_named
 from cljax.model import answering, building, corrections, encoding, growth, staging, storage
 from cljax.model.answering import Answer, Answerer
 from cljax.model.examples import Examples, taken_in
@@ -100,7 +99,12 @@ class Trained(Snapshot):
             x: Paths of images, folders or tables; a DataFrame; an array; a list of records, of
                 texts, or of images of any sizes; or one example alone.
         """
-        return self._answer(self._inputs(x))
+        return self.answer(self._inputs(x))
+
+    def answer(self, inputs: np.ndarray) -> Answer:
+        """`predict`, for inputs that its schema has already read."""
+        found = self._fields(inputs, whole=True)
+        return answering.answer_of(found, self.class_names, self.schema.several)
 
     def probabilities(self, x: Any) -> np.ndarray:
         """Those of `predict`, without the work of the rest."""
@@ -119,7 +123,7 @@ class Trained(Snapshot):
         if self.transductive:  # All queries must be seen together.
             batches = iter([unlabelled.joined(batches)])
         for batch in batches:
-            yield batch, self._answer(batch.x) if batch.names else None
+            yield batch, self.answer(batch.x) if batch.names else None
 
     def predictor(self) -> Callable[[Array], Info]:
         """A pure function from a model's inputs to the fields of an `Answer`, for jit or export."""
@@ -144,9 +148,7 @@ class Trained(Snapshot):
             return None
         step = -(-len(tests) // _MOST_FOR_A_THRESHOLD)
         x = np.concatenate([domain.dataset.x[::step] for domain in tests.domains])
-        return float(
-            np.quantile(np.asarray(untested._answer(self.schema.filled(x)).novelty), share)
-        )
+        return float(np.quantile(np.asarray(untested.answer(self.schema.filled(x)).novelty), share))
 
     def probability_cut(self, coverage: float = 0.95) -> float:
         """The probability that the true class reaches for `coverage` of new inputs."""
@@ -203,6 +205,7 @@ class Trained(Snapshot):
         model = replace(
             model,
             state=packing.to_host(result.state) if model.in_numpy else result.state,
+            spec=replace(model.spec, stage_count=model.stages + len(stream.stages)),
             ledger=model.ledger.with_stream(model.spec, stream),
             seed=seed,
             solved=True,
@@ -265,7 +268,8 @@ class Trained(Snapshot):
         else:
             y, names = arrays.labels_from("the support set", y)
         needed, outputs = len(names) or y.shape[1], building.outputs_of(self.spec, self.schema)
-        if not self._takes_any_ways and (needed > outputs or (not names and needed < outputs)):
+        fits = needed <= outputs if names else needed == outputs
+        if not (fits or building.takes_any_ways(self.spec)):
             raise InputError(f"the support set needs {needed} outputs, and the model has {outputs}")
         schema = self.schema.with_units(inputs)
         support = Batch(x=inputs, y=y, mask=np.ones(len(y), bool))
@@ -287,6 +291,7 @@ class Trained(Snapshot):
         """The same state under other settings, such as a new rate, unless it would not fit them."""
         self.spec.check_continues_as(spec)
         room = {"spare_inputs": self.spec.spare_inputs, "spare_outputs": self.spec.spare_outputs}
+        room["stage_count"] = self.spec.stage_count
         own = Spec(method=spec.method, settings=spec.settings, fitted=spec.fitted, **room)
         changed = [name for name, old in self.spec.settings.items() if spec.settings[name] != old]
         if changed and self._shapes(own) != self._shapes(self.spec):
@@ -454,11 +459,13 @@ class Trained(Snapshot):
                     "an episodic model predicts from a support set: call adapt(x, y) first, or "
                     "give --support"
                 )
-            more: dict[str, Any] = {"ways": len(self.class_names)} if self._takes_any_ways else {}
+            more: dict[str, Any] = {}
+            if building.takes_any_ways(spec):
+                more["ways"] = len(self.class_names)
             if not self.transductive:
                 alone = {"transductive": False, "refinements": 0}
                 spec = spec.with_settings({n: alone[n] for n in alone if n in spec.settings})
-                apart = "transductive" not in spec.settings
+                apart = not {"transductive", "running_statistics"} & spec.settings.keys()
             recipe = building.recipe_of(spec, self.schema, -1, **more)
         state = self.state if self.solved else self._solved.state
         is_closed = self.learner.solve is not None and is_closed_form(state)
@@ -472,19 +479,11 @@ class Trained(Snapshot):
             apart=apart,
         )
 
-    @property
-    def _takes_any_ways(self) -> bool:
-        return plugins.takes(method_named(self.spec.method).load(), "ways")
-
     def _inputs(self, x: Any) -> np.ndarray:
         found = unlabelled.joined(self.schema.batches(x, encode=self._encode))
         for note in found.notes:
             warn(note)
         return found.whole()
-
-    def _answer(self, inputs: np.ndarray) -> Answer:
-        found = self._fields(inputs, whole=True)
-        return answering.answer_of(found, self.class_names, self.schema.several)
 
     def _fields(self, inputs: np.ndarray, *, whole: bool) -> dict[str, Any]:
         inputs = self._padded(inputs)

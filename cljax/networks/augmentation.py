@@ -57,7 +57,7 @@ def with_augmentation(model: Model, augment: Callable[[Key, Array], Array]) -> M
 
         return apply
 
-    return replace(model, apply=wrap(model.apply), features=model.features and wrap(model.features))
+    return _wrapped(model, wrap)
 
 
 def with_normalisation(model: Model, means: Sequence[float], deviations: Sequence[float]) -> Model:
@@ -80,9 +80,13 @@ def with_normalisation(model: Model, means: Sequence[float], deviations: Sequenc
     def wrap(inner: Apply) -> Apply:
         return lambda key, params, state, x, **more: inner(key, params, state, scaled(x), **more)  # type: ignore[return-value]
 
+    return replace(_wrapped(model, wrap), init=lambda key, x: model.init(key, scaled(x)))
+
+
+def _wrapped(model: Model, wrap: Callable[[Any], Any]) -> Model:
     return replace(
         model,
-        init=lambda key, x: model.init(key, scaled(x)),
         apply=wrap(model.apply),
         features=model.features and wrap(model.features),
+        dense_inputs=model.dense_inputs and wrap(model.dense_inputs),
     )

@@ -22,7 +22,7 @@ from cljax.parts.distillation import (
     with_classes_of,
     with_teacher,
 )
-from cljax.parts.exemplars import exemplar_learner, outputs_in_chunks, stored_examples
+from cljax.parts.exemplars import exemplar_learner, stored_examples
 from cljax.parts.meta_learning import (
     InnerLoop,
     Network,
@@ -77,6 +77,7 @@ from cljax.parts.steps import (
     loss_and_gradient,
     mean_gradient,
     mean_loss,
+    outputs_in_chunks,
     outputs_of,
     penalised,
     penalised_step,
@@ -85,6 +86,7 @@ from cljax.parts.steps import (
     update,
     with_extras,
     with_head,
+    with_own_weights,
     zero_outputs,
 )
 from cljax.vectors import unit_length
@@ -154,6 +156,7 @@ __all__ = [
     "with_extras",
     "with_head",
     "with_memory",
+    "with_own_weights",
     "with_teacher",
     "zero_outputs",
 ]

@@ -15,8 +15,6 @@ from cljax.parts.replay import examples_of, recall
 from cljax.types import Array, Batch, Info, Key, Learner, Model, State
 from cljax.vectors import unit_length
 
-_AT_ONCE = 64
-
 
 def exemplar_learner(
     model: Model,
@@ -88,7 +86,7 @@ def exemplar_learner(
         # A class that comes back chooses among its exemplars and its new examples.
         returning = replace(stored, mask=stored.mask & current[stored.y])
         pool = steps.joined(returning, steps.flattened(sample))
-        features = unit_length(outputs_in_chunks(key, body, state, pool.x))
+        features = unit_length(steps.outputs_in_chunks(key, body, state, pool.x))
         ranks = buffers.herding_ranks(features, pool.y, pool.mask, quota, classes=len(current))
         best = jnp.argsort(ranks)[:memory_size]
         memory = buffers.trim(state.memory, jnp.where(current, 0, quota))
@@ -109,11 +107,3 @@ def exemplar_learner(
 def stored_examples(memory: buffers.Buffer) -> Batch:
     """A whole memory as one batch, with its empty slots masked."""
     return Batch(x=memory.data["x"], y=memory.data["y"], mask=memory.arrival >= 0)
-
-
-def outputs_in_chunks(key: Key, model: Model, state: State, x: Array) -> Array:
-    """`outputs_of` for more inputs than fit through the network at once."""
-    size = min(_AT_ONCE, len(x))
-    rows = (jnp.arange(-(-len(x) // size) * size) % len(x)).reshape(-1, size)
-    found = jax.lax.map(lambda own: steps.outputs_of(key, model, state, state.params, x[own]), rows)
-    return jax.lax.collapse(found, 0, 2)[: len(x)]

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 from cljax import trees
 from cljax.adaptation import adapt
 from cljax.losses import cross_entropy, masked_mean
-from cljax.parts.steps import Optimizer, descend, initial_state, mean_loss
+from cljax.parts.steps import Optimizer, descend, initial_state, mean_loss, outputs_in_chunks
 from cljax.types import (
+    TRAIN,
     Array,
     Batch,
     Episode,
@@ -237,6 +238,7 @@ def feature_learner(
     body: Network,
     classify: Callable[[Key, State, Batch, tuple[Array, Array], bool], Array],
     chunk_size: int = 0,
+    running_statistics: bool = False,
 ) -> Learner:
     """A learner that computes an episode's features once, and fits a classifier to them.
 
@@ -244,21 +246,34 @@ def feature_learner(
         body: The network of `body_of(model)`. Its `loss` on the queries is what is descended.
         classify: (key, a state with the weights, the support set, its features and the queries',
             whether this is training) -> the queries' outputs.
+        running_statistics: Keep batch norm's statistics in training, and test by those. Each
+            example's features are then its own, as a stream needs, and any number of examples fit.
     """
 
-    def outputs(training: bool, key: Key, params: Tree, *data: Tree) -> Array:
-        features = replace(body, stochastic=training).both_outputs(key, params, *data)
-        weights = State(params=params, model_state=data[0], opt_state=None)
-        return classify(key, weights, data[1], features, training)
-
     def query_loss(params: Tree, key: Key, model_state: Tree, episode: Episode) -> Array:
-        data = model_state, episode.support, episode.query.x, episode.query.mask
-        return mean_loss(body.loss, outputs(True, key, params, *data), episode.query)
+        support, query = episode.support, episode.query
+        features = body.both_outputs(key, params, model_state, support, query.x, query.mask)
+        weights = State(params=params, model_state=model_state, opt_state=None)
+        return mean_loss(body.loss, classify(key, weights, support, features, True), query)
 
     def predict(key: Key, state: State, x: Array, *, support: Batch | None = None) -> Prediction:
-        data = state.model_state, required(support), x, jnp.ones(len(x), bool)
-        found = outputs(False, key, state.params, *data)
-        scatter = log_scatter(model, key, state.params, *data[:2])
+        known = required(support)
+        data = state.params, state.model_state, known
+        if running_statistics:
+            features_of = partial(outputs_in_chunks, key, body.model, state)
+            features = features_of(known.x), features_of(x)
+        else:
+            features = body.for_testing().both_outputs(key, *data, x, jnp.ones(len(x), bool))
+        found = classify(key, state, known, features, False)
+        scatter = log_scatter(model, key, *data)
         return Prediction(outputs=found[None], weights=jnp.ones(1), scatter=scatter[None])
 
-    return meta_learner(model, optimizer, jax.value_and_grad(query_loss), predict, chunk_size)
+    learner = meta_learner(model, optimizer, jax.value_and_grad(query_loss), predict, chunk_size)
+
+    def tracking(key: Key, state: State, episodes: Episode) -> tuple[State, Info]:
+        state, info = learner.step(key, state, episodes)
+        first, weights = trees.take(episodes.query, 0), (state.params, state.model_state)
+        _, model_state = model.apply(key, *weights, first.x, mode=TRAIN, mask=first.mask)
+        return replace(state, model_state=model_state), info
+
+    return replace(learner, step=tracking) if running_statistics else learner

@@ -31,6 +31,8 @@ from cljax.types import (
 
 Optimizer: TypeAlias = optax.GradientTransformation
 
+_AT_ONCE = 64
+
 
 class Algorithm(SimpleNamespace):
     """A base for a method that is too long for one function.
@@ -179,6 +181,14 @@ def outputs_of(key: Key, model: Model, state: State, params: Tree, x: Array) -> 
     return model.apply(key, params, state.model_state, x, mode=EVALUATE, mask=mask)[0]
 
 
+def outputs_in_chunks(key: Key, model: Model, state: State, x: Array) -> Array:
+    """`outputs_of` for more inputs than fit through the network at once."""
+    size = min(_AT_ONCE, len(x))
+    rows = (jnp.arange(-(-len(x) // size) * size) % len(x)).reshape(-1, size)
+    found = jax.lax.map(lambda own: outputs_of(key, model, state, state.params, x[own]), rows)
+    return jax.lax.collapse(found, 0, 2)[: len(x)]
+
+
 def zero_outputs(model: Model, state: State, x: Array) -> Array:
     """Zeros shaped like the outputs on `x`. The network is traced, but does not run."""
     forward = partial(outputs_of, jax.random.key(0), model, state, state.params)
@@ -190,6 +200,26 @@ def body_of(model: Model, method: str) -> Model:
     if model.features is None:
         raise InputError(f"{method} needs a model with features: give from_linen its `head`")
     return replace(model, apply=model.features)
+
+
+def with_own_weights(model: Model, init_own: Callable[[Key, int], Tree]) -> Model:
+    """A model whose `params` are its "network" and a method's "own", so that both train together.
+
+    Args:
+        init_own: (key, the length of the model's features) -> the method's own weights.
+    """
+
+    def inside(apply: Any) -> Any:
+        return lambda key, params, *rest, **more: apply(key, params["network"], *rest, **more)
+
+    def init(key: Key, x: Array) -> tuple[Tree, Tree]:
+        params, model_state = model.init(key, x)
+        state = State(params=params, model_state=model_state, opt_state=None)
+        size = zero_outputs(body_of(model, "this method"), state, x).shape[1]
+        return {"network": params, "own": init_own(jax.random.fold_in(key, 1), size)}, model_state
+
+    features = model.features and inside(model.features)
+    return Model(init=init, apply=inside(model.apply), features=features)
 
 
 def head_of(model: Model, params: Tree, method: str) -> Tree:

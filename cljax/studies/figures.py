@@ -9,7 +9,15 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
-from cljax.experiment.plots import as_text, band, scores_of, with_legend
+from cljax.experiment.plots import (
+    MOST_MARKED,
+    as_text,
+    band,
+    by_stage,
+    curves_by_stage,
+    scores_of,
+    with_legend,
+)
 from cljax.experiment.results_table import untested
 from cljax.studies.finished import Finished
 
@@ -28,7 +36,7 @@ _EXPERT_COLOURS = (
 
 def accuracy_matrix(runs: Runs) -> Figure | None:
     """Each domain's test result after each stage, over seeds. A box marks training on it."""
-    runs = [run for _, run in _tested(runs)]
+    runs = [run for _, run in _tested(runs) if run.test_on != "current"]
     if not runs:
         return None
     means = [scores_of(run.results)[0].mean(0) for run in runs]
@@ -42,7 +50,7 @@ def accuracy_matrix(runs: Runs) -> Figure | None:
         axes.set_xticks(ticks, labels, rotation=45, ha="right", fontsize="x-small")
         axes.yaxis.set_major_locator(MaxNLocator(integer=True))
         axes.set(title=as_text(run.name), ylabel="stages finished")
-        for stage, domain in np.argwhere(run.trained):
+        for stage, domain in np.argwhere(run.trained) if len(names) <= MOST_MARKED else ():
             corner = domain - 0.5, stage + 0.5
             axes.add_patch(Rectangle(corner, 1, 1, fill=False, color="tomato"))
         for (row, column), value in np.ndenumerate(mean) if max(mean.shape) <= 8 else ():
@@ -58,8 +66,9 @@ def learning_curves(runs: Runs) -> Figure | None:
     """The mean over the domains, and each method's own loss. Bands are one standard deviation.
 
     Where stages bring new classes, or a run goes on from another, the mean is over the test
-    examples of the stages so far. A run that has one stage, beside longer ones, is a dashed line.
-    A method whose steps take no gradient has no loss.
+    examples of the stages so far. Under --test-on, it is over the domains that were tested. A run
+    that has one stage, beside longer ones, is a dashed line. A method whose steps take no gradient
+    has no loss.
     """
     curves = {index: curve for index, run in enumerate(runs) if (curve := _loss_curve(run))}
     tested = _tested(runs)
@@ -73,12 +82,13 @@ def learning_curves(runs: Runs) -> Figure | None:
         if run.brings_classes or "earlier_stages" in run.results:
             sizes = np.sum(run.results.get("risk_counts", weights[:, 0, :, None]), 2)
             weights = np.pad(run.trained.cumsum(0) > 0, ((1, 0), (0, 0))) * sizes[:, None]
+        weights = weights * np.isfinite(scores)
         rows = np.flatnonzero(weights[0].any(1))
         means = np.where(weights > 0, scores * weights, 0).sum(2)[:, rows] / weights.sum(2)[:, rows]
         if len(run.trained) == 1 < (longest := max(len(other.trained) for other in runs)):
             band(tests, np.array([1, longest]), means[:, [-1, -1]], _colour(index), run.name, "--")
         else:
-            band(tests, rows, means, _colour(index), run.name, "o-")
+            band(tests, rows, means, _colour(index), run.name, _line(run))
         tests.set(xlabel="stages finished", ylabel=unit)
     tests.xaxis.set_major_locator(MaxNLocator(integer=True))
     for index, (steps, *values) in curves.items():
@@ -109,12 +119,20 @@ def forgetting(runs: Runs) -> Figure | None:
         scores = sign * scores_of(run.results)[0][:, 1:]
         seen = run.trained.cumsum(0) > 0
         peaks = np.maximum.accumulate(np.where(seen, scores, -np.inf), axis=1)
-        if len(seen) > 1:
+        if len(seen) > 1 and run.test_on != "current":
             falls = np.mean(peaks[:, :-1] - scores[:, 1:], axis=2, where=seen[:-1])
-            band(axes, np.arange(2, len(seen) + 1), falls, _colour(index), run.name, "o-")
+            band(axes, np.arange(2, len(seen) + 1), falls, _colour(index), run.name, _line(run))
     axes.set(xlabel="stages finished", ylabel=f"fall in {scores_of(runs[0].results)[1]}")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     return with_legend(figure) if axes.lines else None
+
+
+def plasticity(runs: Runs) -> Figure | None:
+    """Whether the network can still learn, stage by stage. Bands are one standard deviation."""
+    measured = [run for run in runs if run.results["config"].get("measure_plasticity")]
+    return (
+        curves_by_stage({run.name: by_stage(run.results) for run in measured}) if measured else None
+    )
 
 
 def risks(runs: Runs) -> Figure | None:
@@ -210,6 +228,7 @@ FIGURES: dict[str, Callable[[Runs], Figure | None]] = {
     "learning-curves": learning_curves,
     "anytime": anytime,
     "forgetting": forgetting,
+    "plasticity": plasticity,
     "risks": risks,
     "responsibilities": responsibilities,
     "experts": experts,
@@ -226,6 +245,10 @@ def _panels(count: int, width: float, height: float, columns: int = 2) -> tuple[
     columns, rows = min(columns, count), -(-count // columns)
     figure = Figure(figsize=(width * columns + 1, height * rows), layout="constrained")
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+
+
+def _line(run: Finished) -> str:
+    return "o-" if len(run.trained) <= MOST_MARKED else "-"
 
 
 def _colour(index: int) -> Any:

@@ -25,8 +25,10 @@ _PROTOCOL = {
     "task_incremental": "task-incremental",
     "ways": "{}-way",
     "shots": "{}-shot",
+    "test_ways": "tested {}-way",
+    "test_shots": "tested {}-shot",
 }
-_BY_REPEAT = ("seeds", "accuracy", "score", "risk_counts", "calibration_bins", "checks")
+_BY_REPEAT = ("seeds", "accuracy", "score", "risk_counts", "calibration_bins", "checks", "stages")
 _TEST_THEN_TRAIN = ("online_", "last_label_", "majority_")
 
 
@@ -52,6 +54,10 @@ class Finished:
     @property
     def measure(self) -> str:
         return self.results.get("score_name", "accuracy")
+
+    @property
+    def test_on(self) -> str:
+        return self.results["config"].get("test_on", "all")
 
     @property
     def data(self) -> tuple[str, ...]:

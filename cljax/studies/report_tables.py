@@ -70,7 +70,8 @@ def paired_table(title: str, runs: Runs, spread: Spread) -> Table:
     first, metrics = runs[0], _defined_metrics(runs)
     header = ["Run", "Repeats" if _has_orders(runs) else "Seeds"]
     rows = [[run.name, str(len(run.repeats))] for run in runs]
-    for metric in (name for start in _MAIN for name in metrics if name.startswith(start)):
+    main = ("learning", *_MAIN) if any(run.test_on == "current" for run in runs) else _MAIN
+    for metric in (name for start in main for name in metrics if name.startswith(start)):
         header.append(_heading(metric))
         for run, row in zip(runs, rows, strict=True):
             row.append(_entry(run, metric, spread).text)
@@ -153,9 +154,11 @@ def _record(run: Finished, first: Finished, metric: str) -> dict[str, Any]:
 
 
 def _usual_metrics(runs: Runs) -> list[str]:
-    if all(run.brings_classes for run in runs):
+    if all(run.brings_classes and run.test_on != "current" for run in runs):
         return list(_SHORT)
     kind = "online" if runs[0].results["config"].get("order") == "given" else "average"
+    if kind == "average" and any(run.test_on == "current" for run in runs):
+        kind = "learning"
     return [f"{kind}_{'accuracy' if runs[0].measure == 'accuracy' else 'score'}"]
 
 

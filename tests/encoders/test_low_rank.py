@@ -76,7 +76,7 @@ def test_adapters_learn_in_a_run_and_the_pretrained_weights_stay(tmp_path):
 def test_only_a_transformer_can_be_adapted(vit, tmp_path):
     mine = encoders.from_function(lambda x: [[1]] * len(x), modality="text", name="mine")
     for encoder in (mine, encoders.load(tiny.write_resnet(tmp_path))):
-        with pytest.raises(InputError, match="LoRA adapts a transformer"):
+        with pytest.raises(InputError, match="adapters and prompts are for a transformer"):
             encoders.lora(encoder, 3)
     with pytest.raises(InputError, match="rank must be"):
         encoders.lora(vit, 3, rank=0)

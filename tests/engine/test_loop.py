@@ -117,7 +117,8 @@ def ten_steps(layout, runs, build=er, pace=256):
     group = Group(members, layout, layout.share(TOY.x))
     for _ in group.advance(lambda kind: pace):
         pass
-    return [(s, r.scores) for s, r in zip(group.to_host(group.state), group.records, strict=True)]
+    scores = (np.array(record.matrix(group.runs[0].stream)) for record in group.records)
+    return list(zip(group.to_host(group.state), scores, strict=True))
 
 
 RUNS = [(0, 0.1), (1, 0.1), (1, 0.3)]

@@ -278,6 +278,11 @@ def test_a_new_domain_opens_a_component_and_a_returning_one_reuses_its_own():
     assert forgetful[1, 0] - forgetful[2, 0] > 0.25
 
 
+def test_a_few_hard_episodes_at_the_start_open_nothing():
+    stream = data.episode_stream([A], episodes=2400, seed=14, **SIZES)  # Its 29th to 36th are.
+    assert cljax.run(learner_of(cljax.vcbml), stream, seed=14).stages[0]["components"] == 1
+
+
 @pytest.mark.slow
 def test_that_holds_in_19_of_20_seeds():
     results = [continual(cljax.vcbml, [A, B, A], seed) for seed in range(20)]

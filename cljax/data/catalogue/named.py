@@ -24,7 +24,7 @@ _IDX_FOLDERS = {
 }
 _GENERATED = ("digits", "glyphs", "textures", "palettes", "sinusoid")
 AS_FILES = ("banking77", "electricity", "pacs")
-NAMES = (*_IDX_FOLDERS, "cifar100", *FEW_SHOT, *AS_FILES, *_GENERATED)
+NAMES = (*_IDX_FOLDERS, "cifar100", "omniglot_rotated", *FEW_SHOT, *AS_FILES, *_GENERATED)
 
 
 def is_name(source: object) -> bool:
@@ -40,6 +40,8 @@ def load(name: str, data_dir: Folder, as_stored: bool = False) -> Dataset:
         return getattr(generated, name)()
     if name in FEW_SHOT:
         return _few_shot(_root(data_dir), name, as_stored)
+    if name == "omniglot_rotated":
+        return _omniglot_rotated(_root(data_dir), name)
     return (_idx if name in _IDX_FOLDERS else _cifar100)(_root(data_dir), name)
 
 
@@ -116,6 +118,20 @@ def _cifar100(root: Path, name: str) -> Dataset:
     x, y, names, files = _read_pack(_prepared(root, "cifar_fs"), "source_files")
     split = np.array([str(file).replace("\\", "/").partition("/")[0] for file in files])
     return dataset(x, y, split, name=name, class_names=names.tolist())
+
+
+def _omniglot_rotated(root: Path, name: str) -> Dataset:
+    """Each quarter turn of a background character is a training class. The others are tested."""
+    x, y, characters, _ = _read_pack(_prepared(root, "omniglot"), "class_split")
+    inputs, names, split = [], [], []
+    for label, character in enumerate(characters.tolist()):
+        is_test = character.partition("/")[0] in papers.OMNIGLOT_EVALUATION
+        for turns in range(1 if is_test else 4):
+            inputs.append(np.rot90(x[y == label], turns, (1, 2)))
+            names.append(f"{character}, {90 * turns}°" if turns else character)
+            split.append("test" if is_test else "train")
+    y = np.arange(len(names)).repeat([len(each) for each in inputs])
+    return dataset(np.concatenate(inputs), y, np.array(split)[y], name=name, class_names=names)
 
 
 def _few_shot(root: Path, name: str, as_stored: bool) -> Dataset:

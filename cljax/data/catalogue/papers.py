@@ -30,6 +30,11 @@ _OMNIGLOT_TEST = (
     *("Kannada", "Keble", "Malayalam", "Manipuri", "Mongolian", "Old_Church_Slavonic_(Cyrillic)"),
     *("Oriya", "Sylheti", "Syriac_(Serto)", "Tengwar", "Tibetan", "ULOG"),
 )
+# Lake et al. (2015). The other 30 alphabets are the background set.
+OMNIGLOT_EVALUATION = (
+    *("Angelic", "Atemayar_Qelisayer", "Atlantean", "Aurek-Besh", "Avesta", "Ge_ez", "Glagolitic"),
+    *("Gurmukhi", *(name for name in _OMNIGLOT_TEST if "/" not in name)),
+)
 # Bertinetto et al. (2019).
 _CIFAR_VAL = (
     *("beaver", "beetle", "butterfly", "camel", "cattle", "crab", "crocodile", "flatfish", "lamp"),

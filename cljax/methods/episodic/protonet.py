@@ -22,6 +22,7 @@ def protonet(
     scale: Positive = 0.1,
     metric: Literal["euclidean", "cosine"] = "euclidean",
     transductive: bool = True,
+    running_statistics: bool = False,
     chunk_size: ChunkSize = 0,
     ways: int | None = None,
 ) -> Learner:
@@ -37,6 +38,8 @@ def protonet(
     Args:
         scale: What squared distances or cosines are multiplied by. The paper has 1.
         metric: The paper's distance, or `routed`'s cosine about the support set's mean.
+        running_statistics: In tests, batch norm uses the statistics of training, so that no
+            example's features depend on another's.
         ways: The number of classes, which is by default the width of the model's last layer.
             The state does not depend on it, so a trained state can predict for any number.
 
@@ -66,4 +69,4 @@ def protonet(
         return jnp.where(counts[None] > 0, -scale * distances, FLOOR)
 
     body = parts.Network(parts.body_of(model, "protonet"), cross_entropy, transductive)
-    return parts.feature_learner(model, optimizer, body, classify, chunk_size)
+    return parts.feature_learner(model, optimizer, body, classify, chunk_size, running_statistics)

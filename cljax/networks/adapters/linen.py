@@ -60,21 +60,35 @@ def from_linen(module: nn.Module, *, head: tuple[str, ...] | None = None) -> Mod
         outputs, model_state = run(forward, x, steering)
         return finished(outputs), dict(model_state)
 
-    def features(*args: Any, **kwargs: Any) -> tuple[Array, Tree]:
+    def calls(*args: Any, **kwargs: Any) -> tuple[list[tuple[nn.Module, Array]], Tree]:
+        """Each dense layer and the head, with its input."""
         found = []
 
         def watch(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-            if context.method_name == "__call__" and context.module.path == head:
-                found.append(args[0])
+            if context.method_name == "__call__":
+                layer = context.module
+                if not layer.path:  # The steering may have tried the module before.
+                    found.clear()
+                if layer.path == head or isinstance(layer, nn.Dense):
+                    found.append((layer, args[0] if args else kwargs["inputs"]))
             return call(*args, **kwargs)
 
         with nn.intercept_methods(watch):
             _, model_state = apply(*args, **kwargs)
-        if not found:
-            raise InputError(f"the module never calls a layer at {head}: correct `head`")
-        return found[-1].astype(jnp.float32), model_state
+        return found, model_state
 
-    return Model(init=init, apply=apply, features=features if head else None, head=head)
+    def features(*args: Any, **kwargs: Any) -> tuple[Array, Tree]:
+        found, model_state = calls(*args, **kwargs)
+        if not (inputs := [x for layer, x in found if layer.path == head]):
+            raise InputError(f"the module never calls a layer at {head}: correct `head`")
+        return inputs[-1].astype(jnp.float32), model_state
+
+    def dense_inputs(*args: Any, **kwargs: Any) -> tuple[list[Any], Tree]:
+        found, model_state = calls(*args, **kwargs)
+        return [(layer.path, x) for layer, x in found if isinstance(layer, nn.Dense)], model_state
+
+    own = features if head else None
+    return Model(init=init, apply=apply, features=own, head=head, dense_inputs=dense_inputs)
 
 
 def last_dense(module: nn.Module, x: Array) -> tuple[str, ...] | None:

@@ -38,7 +38,12 @@ def adapt(source: Source, head: Path | None = None) -> Model:
             raise InputError(f"the module never calls an nnx.Linear at {head}: correct `head`")
         return calls[head][0].astype(jnp.float32), model_state
 
-    return Model(init=init, apply=apply, features=features if head else None, head=head)
+    def dense_inputs(*args: Any, **kwargs: Any) -> tuple[list[Any], Tree]:
+        _, model_state, calls = run(*args, **kwargs)
+        return [(path, x) for path, (x, _) in calls.items()], model_state
+
+    own = features if head else None
+    return Model(init=init, apply=apply, features=own, head=head, dense_inputs=dense_inputs)
 
 
 def last_linear(source: Source, x: Array) -> Path | None:

@@ -15,6 +15,7 @@ import numpy as np
 from cljax import parts, trees
 from cljax.checks import InputError
 from cljax.data import Dataset, Stream
+from cljax.engine import api
 from cljax.engine.compiler import cache_compilations
 from cljax.engine.devices import forget_programs, layout_of
 from cljax.engine.history import Record
@@ -53,15 +54,20 @@ def complete(out: Path, recipe: Recipe, budget: str, options: Options) -> None:
         while seeds := entries.missing_seeds(recipe, entry)[:width]:
             streams = run.streams_of(replace(config, seeds=seeds), datasets)
             states: dict[str, State] = {}
-            at_end = states.__setitem__ if recipe.oracle or recipe.calibration else None
+            is_studied = recipe.oracle or recipe.calibration
+            at_end = states.__setitem__ if is_studied or recipe.ways else None
             executor = Executor(console, saver, at_end=at_end)
             records = run.run_seeds(
                 config, streams, executor, options, every_stage=episodic, may_diverge=True
             )
             for seed, record in zip(seeds, records, strict=True):
                 found = _findings(record, streams[seed])
-                if at_end and not record.failure:
+                if is_studied and not record.failure:
                     found |= _studies(recipe, config, datasets, seed, states[f"seed-{seed}"])
+                if recipe.ways and not record.failure:
+                    curve = _by_ways(recipe.ways, config, datasets, seed, states[f"seed-{seed}"])
+                    own = {str(config.settings["test_ways"]): found["average_accuracy"]}
+                    found["by_ways"] = curve | own
                 entry["seeds"][str(seed)] = jax.tree.map(_rounded, found)
             entries.write(out, recipe, entry)
     if episodic:
@@ -121,8 +127,26 @@ def _findings(record: Record, stream: Stream) -> dict[str, Any]:
     }
     if stream.episodic:
         found["by_domain"] = results.tables_of(record, stream)
+    elif stream.test_on == "current":
+        names = record.stages[0].keys() & {"dormant_units", "feature_rank"}
+        found["by_stage"] = {name: [each[name] for each in record.stages] for name in sorted(names)}
+        online = [each["online_total"] / each["online_count"] for each in record.stages]
+        found["by_stage"]["online"] = online
     elif not (seen := stream.trained.any(0)).all():
         found["seen_accuracies"] = record.latest()[seen].tolist()
+    return found
+
+
+def _by_ways(
+    ways: Sequence[int], config: Config, datasets: Sequence[Dataset], seed: int, state: State
+) -> dict[str, float]:
+    """The accuracy with fewer classes than the run's own tests had. A short stream comes often."""
+    found, most, episodes = {}, config.settings["test_ways"], config.settings["test_episodes"]
+    for count in (each for each in ways if each < most):
+        own = config.with_settings({"test_ways": count, "test_episodes": episodes * most // count})
+        stream = build_data.stream_of(own, datasets, seed)
+        learner = building.final_learner(own, schema_of(datasets[0]))
+        found[str(count)] = float(api.evaluate(learner, state, stream, seed=seed)[0])
     return found
 
 

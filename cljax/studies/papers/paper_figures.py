@@ -6,6 +6,8 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
+from cljax.experiment.plots import band, curves_by_stage, with_legend
+from cljax.studies.papers import long_streams
 from cljax.studies.papers.entries import Entries
 from cljax.studies.papers.entry_cells import TARGET, per_seed
 from cljax.studies.papers.episodic_tables import DOMAINS, by_domain
@@ -66,7 +68,38 @@ def weights_figure(entries: Entries) -> Figure:
     return figure
 
 
+def classes_figure(entries: Entries) -> Figure:
+    figure = Figure(figsize=(9, 3.4), layout="constrained")
+    by_count, by_place = figure.subplots(1, 2, sharey=True)
+    for index, (method, entry) in enumerate(entries.items()):
+        if curves := long_streams.of_seeds(entry, "by_ways"):
+            values, most = 100 * np.array([[*c.values()] for c in curves]), int([*curves[0]][-1])
+            band(by_count, np.array([*curves[0]], int), values, f"C{index}", method, "o-")
+            middles = (np.arange(20) + 0.5) * most / 20
+            band(by_place, middles, 100 * long_streams.by_place(entry, 20), f"C{index}")
+    by_count.set(xlabel="classes learnt", ylabel="test accuracy (%)", ylim=(0, 100))
+    by_place.set(xlabel="a class's place in the longest stream")
+    return with_legend(figure)
+
+
+def plasticity_figure(entries: Entries) -> Figure:
+    columns = {
+        "online accuracy (%)": (100, "online"),
+        "dormant units (%)": (100, "dormant_units"),
+        "effective rank": (1, "feature_rank"),
+    }
+    return curves_by_stage(
+        {
+            name: {k: scale * long_streams.by_stage(entry, n) for k, (scale, n) in columns.items()}
+            for name, entry in entries.items()
+            if long_streams.of_seeds(entry, "by_stage")
+        }
+    )
+
+
 FIGURES = {
+    "meta-continual": classes_figure,
+    "plasticity": plasticity_figure,
     "quantile-figure-1": memory_figure,
     "vcbml-figure-3": accuracy_figure,
     "vcbml-figure-4": weights_figure,

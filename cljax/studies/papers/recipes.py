@@ -8,7 +8,8 @@ from typing import Any
 from cljax.experiment.config import Config, resolve
 
 TUNING_SEED = 100
-_TUNING_EPISODES = {"four-domains-features": 1600}
+_TUNING_EPISODES = {"four-domains-features": 1600, "omniglot-meta-continual": 200}
+_TUNING_STAGES = {"plasticity-mnist": 60}
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Recipe:
         tuning_domains: The data sets on which an episodic method's candidates are scored.
         oracle: Also store what mixing its components by the query labels would score.
         calibration: Also store its calibration with and without `cljax.sharpened`.
+        ways: Also store its accuracy on test episodes of so many classes.
     """
 
     method: str
@@ -38,6 +40,7 @@ class Recipe:
     tuning_domains: str = "omniglot,cifar_fs"
     oracle: bool = False
     calibration: bool = False
+    ways: tuple[int, ...] = ()
 
     def config(self, budget: str, **more: Any) -> Config:
         budget = budget if budget == "smoke" else self.budget or budget
@@ -46,7 +49,7 @@ class Recipe:
         return resolve(self.method, self.benchmark, budget=budget, seeds=seeds, given=given)
 
     def tuning(self, budget: str) -> Config | None:
-        """The sweep, if any. Episodes use short stages, or the published settings."""
+        """The sweep, if any. Long runs are shortened, and the paper's episodes have none."""
         config = self.config(budget)
         episodic = config.family == "episodic"
         if not self.grid or (episodic and config.budget == "paper"):
@@ -55,6 +58,8 @@ class Recipe:
             episodes = min(config.settings["episodes"], _TUNING_EPISODES.get(self.benchmark, 400))
             short = {"episodes": episodes, "test_episodes": config.settings["test_episodes"] // 2}
             config = self.config(budget, domains=self.tuning_domains, **short)
+        elif self.benchmark in _TUNING_STAGES and config.budget != "smoke":
+            config = self.config(budget, stages=_TUNING_STAGES[self.benchmark])
         sweep = {name: list(options) for name, options in self.grid.items()}
         seeds = [TUNING_SEED + index for index in range(self.tuning_seeds)]
         return replace(config, seeds=seeds, sweep=sweep)
@@ -73,5 +78,6 @@ class Recipe:
     @property
     def tuning_seconds(self) -> float:
         runs = math.prod(map(len, self.grid.values())) if self.grid else 0
-        shortened = 1 if self.config("cpu").family == "stream" else 5
+        is_whole = self.config("cpu").family == "stream" and self.benchmark not in _TUNING_STAGES
+        shortened = 1 if is_whole else 5
         return runs * self.tuning_seeds * self.seconds / shortened

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cljax.studies.papers import entries, published_quantile, published_vcbml
+from cljax.studies.papers import entries, long_streams, published_quantile, published_vcbml
 from cljax.studies.papers import episodic_tables as episodic
 from cljax.studies.papers import stream_tables as stream
 from cljax.studies.papers.recipes import Recipe
@@ -214,6 +214,19 @@ _ORDERS = {
 _ROUTED = _episodic("routed", 330, 3, scale=(3.0, 5.0))
 _SWITCHING = "four-domains-switching"
 
+
+def _meta_continual(method: str, seconds: float, **own: tuple[float, float]) -> Recipe:
+    grid: dict[str, Any] = {"learning_rate": (3e-3, 1e-2)} | own
+    recipe = Recipe(method, "omniglot-meta-continual", 1, seconds, grid=grid)
+    return replace(recipe, tuning_domains="all", ways=long_streams.WAYS)
+
+
+def _plastic(method: str, **grid: tuple[float, ...]) -> Recipe:
+    """A remedy chooses among four settings. The first is given, so that the entry has a name."""
+    given = {name: values[0] for name, values in grid.items() if method == "sgd"}
+    return Recipe(method, "plasticity-mnist", 2, 120, given, dict(grid))
+
+
 TARGETS = {
     "quantile-table-1": Target(
         "seven methods, and quantile replay as printed, by four held-out angles",
@@ -389,6 +402,25 @@ TARGETS = {
         {
             recipe.method: replace(_like(recipe), benchmark=_SWITCHING)
             for recipe in (_ROUTED, _FOUR["osaka"], _FOUR["dpmm"], _FOUR["maml"])
+        },
+    ),
+    "meta-continual": Target(
+        "Omniglot as a stream of up to 600 classes",
+        long_streams.meta_continual,
+        _by_method(
+            _meta_continual("gemcl", 600, prior_variance=(1.0, 10.0)),
+            _meta_continual("protonet", 600, scale=(0.1, 0.3)),
+            _meta_continual("oml", 900, inner_rate=(0.001, 0.01)),
+        ),
+    ),
+    "plasticity": Target(
+        "online accuracy over 500 permutations, with three remedies",
+        long_streams.plasticity,
+        {
+            "Adam": _plastic("sgd"),
+            "L2-init": _plastic("sgd", l2_init=(1e-4, 3e-4, 1e-3, 3e-3)),
+            "Shrink and perturb": _plastic("sgd", shrink=(1e-4, 1e-3), perturb=(1e-2, 3e-2)),
+            "ReDo": _plastic("redo", threshold=(0.0, 0.025, 0.1, 0.3)),
         },
     ),
     "quantile-plus": Target(

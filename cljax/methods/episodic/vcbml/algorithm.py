@@ -246,7 +246,8 @@ class _Vcbml(parts.Algorithm):
             founder = trees.where(surprise > watch.surprise, founder, own)
         log_prior = self.prior(kept.counts, self.concentration)
         log_odds = jax.nn.logsumexp(log_prior[:-1], where=kept.is_open) - log_prior[-1]
-        wanted = self.opening(Surprise(inputs=surprise, labels=watch.surprise), log_odds)
+        of_labels = jnp.where(kept.counts.sum() < changes.FIRST_EPISODES, 0, watch.surprise)
+        wanted = self.opening(Surprise(inputs=surprise, labels=of_labels), log_odds)
         wanted &= (kept.counts.sum() > 0) & parts.is_real(episodes).any()
         state = replace(state, extras=replace(kept, watch=watch))
         return jax.lax.cond(wanted, self.changed, lambda same, *_: same, state, nearest, founder)

@@ -20,6 +20,8 @@ _WINDOW = 16
 """The latest episodes whose inputs are tested."""
 _LEAST_LOSSES, _MOST_LOSSES = 20, 100
 """The episodes that a component's usual loss needs, and those that it is a mean over."""
+FIRST_EPISODES = 100
+"""Before so many, the prior's odds are so short that a few hard episodes would beat them."""
 _MOST_DEVIATIONS = 2.0
 """Losses have a long tail, so no one episode counts for more."""
 
