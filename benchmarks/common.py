@@ -25,6 +25,13 @@ from cljax.model import building
 
 ROOT = Path(__file__).parent.parent
 _RESULTS = ROOT / "results" / "benchmarks"
+_TRAINING = """
+import sys
+from cljax import train
+assert train.main(sys.argv[1:]) == 0
+# Linux only. getrusage would report the parent's peak, which a child inherits.
+print(int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024)
+"""
 KEY = np.zeros(2, np.uint32)
 """`jax.random.PRNGKey(0)`, made without starting JAX."""
 
@@ -114,6 +121,12 @@ def process(*arguments: Any, python: str = sys.executable, **env: str) -> tuple[
     if done.returncode not in (0, 2):
         raise RuntimeError(f"{command} failed:\n{done.stderr[-2000:]}")
     return time.perf_counter() - start, (done.stdout.splitlines() or [""])[-1]
+
+
+def training(*flags: Any, **env: str) -> tuple[float, float]:
+    """The seconds and the peak megabytes of a process that runs `cljax.train`."""
+    seconds, peak = process("-c", _TRAINING, *flags, **env)
+    return seconds, float(peak)
 
 
 def checkout(commit: str, folder: Path) -> Path:

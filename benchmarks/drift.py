@@ -146,15 +146,6 @@ def accuracy(data_dir: str | None) -> None:
     common.save("drift", rows, river=version("river"), seeds=SEEDS, by_seed_and_setting=every)
 
 
-_COMMAND = """
-import json, sys
-from cljax import train
-assert train.main(["--data", sys.argv[1], "--order", "given", "--out", sys.argv[2]]) == 0
-# Linux only. getrusage would report the parent's peak, which a child inherits.
-print(int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024)
-"""
-
-
 def row_by_row(x: np.ndarray, y: np.ndarray) -> dict[str, tuple[float, float]]:
     """Seconds and accuracies. The sides take turns, a thousand rows at a time."""
     classifier, trees = cljax.Classifier("drift"), forest.ARFClassifier(seed=0)
@@ -196,11 +187,12 @@ def as_a_table(x: np.ndarray, y: np.ndarray) -> tuple[float, float, float, float
         np.savetxt(folder / "rows.csv", np.c_[x, y], "%.8g", ",", header=header, comments="")
         caches = {"XDG_CACHE_HOME": name, "JAX_COMPILATION_CACHE_DIR": name}
         caches["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+        flags = "--data", folder / "rows.csv", "--order", "given"
         for out in (folder / "first", folder / "second"):
-            seconds, peak = common.process("-c", _COMMAND, folder / "rows.csv", out, **caches)
+            seconds, peak = common.training(*flags, "--out", out, **caches)
         results = json.loads((out / "results.json").read_text("utf-8"))
     right = results["metrics"]["online_accuracy"]["mean"]
-    return results["seconds"]["train"], seconds, right, float(peak)
+    return results["seconds"]["train"], seconds, right, peak
 
 
 def timing(data_dir: str | None) -> None:

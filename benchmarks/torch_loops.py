@@ -21,6 +21,14 @@ def clock() -> float:
     return time.perf_counter()
 
 
+def new_mlp() -> list[torch.Tensor]:
+    params = []
+    for inputs, outputs in ((784, 100), (100, 100), (100, 10)):
+        kernel = torch.nn.init.xavier_uniform_(torch.empty(outputs, inputs))
+        params += [kernel, torch.zeros(outputs)]
+    return [p.requires_grad_() for p in params]
+
+
 def mlp(params: list[torch.Tensor], x: torch.Tensor) -> torch.Tensor:
     x = F.relu(F.linear(x, params[0], params[1]))
     return F.linear(F.relu(F.linear(x, params[2], params[3])), params[4], params[5])
@@ -31,13 +39,7 @@ def er(data: Any, batch_size: int, replay_size: int, memory_size: int, rate: flo
     rng = np.random.default_rng(0)
     order = rng.permutation(len(data["x"]))
     x, y = torch.tensor(data["x"][order]).flatten(1) / 255, torch.tensor(data["y"][order]).long()
-    params = []
-    for inputs, outputs in ((784, 100), (100, 100), (100, 10)):
-        params += [
-            torch.nn.init.xavier_uniform_(torch.empty(outputs, inputs)),
-            torch.zeros(outputs),
-        ]
-    params = [p.requires_grad_() for p in params]
+    params = new_mlp()
     memory_x, memory_y = torch.zeros(memory_size, 784), torch.zeros(memory_size, dtype=torch.long)
     start = clock()
     for seen in range(0, len(x), batch_size):
@@ -56,6 +58,39 @@ def er(data: Any, batch_size: int, replay_size: int, memory_size: int, rate: flo
     seconds = clock() - start
     guesses = mlp(params, torch.tensor(data["test_x"]).flatten(1) / 255).argmax(1).cpu().numpy()
     return {"seconds": seconds, "accuracy": float(np.mean(guesses == data["test_y"]))}
+
+
+def plasticity(data: Any, stages: int, threads: int) -> dict:
+    """`plasticity-mnist`: the online accuracy, then each stage's test, dormant units and rank."""
+    torch.manual_seed(0)
+    torch.set_num_threads(threads)
+    torch.set_flush_denormal(True)  # Adam's averages for dead units would otherwise slow it.
+    x, test_x = (torch.tensor(data[name]).flatten(1) / 255 for name in ("x", "test_x"))
+    y, test_y = (torch.tensor(data[name]).long() for name in ("y", "test_y"))
+    params, found = new_mlp(), []
+    optimizer, start = torch.optim.Adam(params, 1e-3, fused=True), clock()
+    for _ in range(stages):
+        pixels, order, logits = torch.randperm(784), torch.randperm(len(x)), []
+        inputs, labels = x[order].index_select(1, pixels), y[order]
+        for batch, answers in zip(inputs.split(16), labels.split(16), strict=True):
+            outputs = mlp(params, batch)
+            optimizer.zero_grad()
+            F.cross_entropy(outputs, answers).backward()
+            optimizer.step()
+            logits.append(outputs.detach())
+        with torch.no_grad():
+            online = (torch.cat(logits).argmax(1) == labels).float().mean()
+            tested = (
+                (mlp(params, test_x.index_select(1, pixels)).argmax(1) == test_y).float().mean()
+            )
+            first = F.relu(F.linear(inputs[:1000], *params[:2]))
+            second = F.relu(F.linear(first, *params[2:4]))
+            sizes = torch.stack([first.mean(0), second.mean(0)])
+            dormant = (sizes <= 0.025 * sizes.mean(1, keepdim=True)).float().mean()
+            values = torch.linalg.svdvals(second)
+            rank = torch.special.entr(values / values.sum()).sum().exp()
+        found.append([each.item() for each in (online, tested, dormant, rank)])
+    return {"seconds": clock() - start, "accuracy": float(np.mean(found, axis=0)[0])}
 
 
 def conv4_loss(params: list[torch.Tensor], x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
@@ -97,5 +132,6 @@ if __name__ == "__main__":
         torch.set_default_device(sys.argv[1])
     for line in sys.stdin:
         request = json.loads(line)
-        work, data = {"er": er, "maml": maml}[request.pop("work")], np.load(request.pop("path"))
+        work = {"er": er, "maml": maml, "plasticity": plasticity}[request.pop("work")]
+        data = np.load(request.pop("path"))
         print(json.dumps(work(data, **request) | {"torch": torch.__version__}), flush=True)

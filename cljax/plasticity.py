@@ -78,10 +78,10 @@ def shrink_and_perturb(
     """
 
     def init(params: Tree) -> _Noise:
-        # A maximum, unlike a sum, has the same bits however it is computed.
-        largest = jnp.float32(optax.tree.max(jax.tree.map(jnp.sin, trees.widened(params))))
-        key = jax.random.key(jax.lax.bitcast_convert_type(largest, jnp.uint32))
-        return _Noise(jax.random.key_data(key), jax.tree.map(jnp.std, trees.widened(params)))
+        params = trees.widened(params)
+        bits = jax.tree.map(lambda w: jax.lax.bitcast_convert_type(w, jnp.uint32).sum(), params)
+        key = jax.random.key(sum(jax.tree.leaves(bits), jnp.uint32(0)))
+        return _Noise(jax.random.key_data(key), jax.tree.map(jnp.std, params))
 
     def update(updates: Tree, state: _Noise, params: Tree = None) -> tuple[Tree, _Noise]:
         key, own = jax.random.split(jax.random.wrap_key_data(state.key))

@@ -98,7 +98,7 @@ class Contract:
         family: By default, what `cljax.method` marked the factory with, or else "stream".
         needs: Likewise. A factory that needs no optimiser gets the number of classes.
         model: In place of that network: a function from the number of outputs to a Flax module or
-            a `Model`, as `--model` takes; or one of those itself, with three outputs.
+            a `Model`; or one of those itself, with three outputs.
         examples: In place of those data: inputs that the model takes, with labels from 0 to 2.
         settings: For the factory. Small sizes make the checks quick.
     """
@@ -116,7 +116,7 @@ class Contract:
         def network(classes: int) -> Model:
             if model is None:
                 return _MODELS[classes]
-            is_factory = isinstance(model, type) or inspect.isroutine(getattr(model, "func", model))
+            is_factory = isinstance(model, type | functools.partial) or inspect.isroutine(model)
             return as_model(model(classes) if is_factory else model, self._batch(0, (2,)).x)
 
         def for_classes(classes: int) -> Callable[..., Learner]:

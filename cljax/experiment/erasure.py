@@ -8,9 +8,8 @@ from cljax.experiment import continuation, results
 from cljax.experiment.config import Config, Options
 from cljax.experiment.console import Console
 from cljax.experiment.store import folder, serving
-from cljax.io import atomic, stored_models
+from cljax.io import stored_models
 from cljax.io.checkpoints import Checkpoints
-from cljax.io.formats import FORMATS
 from cljax.model import storage
 from cljax.model.kept_tests import KeptTests
 
@@ -24,7 +23,6 @@ def erase(config: Config, options: Options, console: Console, path: Path) -> Non
     first = models[config.seeds[0]]
     schema = results.stored_schema(first.schema)
     found: dict[str, Any] = {
-        "format": FORMATS["results"],
         "method": config.method,
         "benchmark": config.benchmark,
         "seeds": config.seeds,
@@ -47,7 +45,7 @@ def erase(config: Config, options: Options, console: Console, path: Path) -> Non
         serving.write_tests(path, tests if config.settings["keep_tests"] else KeptTests())
         withheld = dict.fromkeys(config.seeds if config.sums else (), tests)
         serving.write(path, found, withheld, first.ledger)
-        atomic.write_json(path / "results.json", found)
+        stored_models.write_results(path, found)
     console.say(f"wrote the model in {path}. {config.parent['run']} still knows those examples")
 
 
