@@ -35,26 +35,26 @@ nav:
       - guides/reproduce.md
       - guides/accelerators.md
       - guides/debugging.md
-      - choosing.md
   - Manual:
+      - methods.md
       - command-line.md
       - data.md
       - own-data.md
-      - class-incremental.md
-      - methods.md
       - encoders.md
-      - closed-form.md
       - serving.md
       - deploying.md
+      - long-streams.md
       - extending.md
-      - metrics.md
+      - parts.md
       - reports.md
+      - metrics.md
       - api.md
       - formats.md
       - architecture.md
       - CHANGELOG.md
   - Results:
+      - classifier-results.md
       - results.md
       - few-shot-results.md
-      - own-methods.md
       - performance.md
+      - further-results.md

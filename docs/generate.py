@@ -23,6 +23,7 @@ from cljax.studies.papers.targets import TARGETS
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "results"
+PAGES = [ROOT / "README.md", RESULTS / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 _AGAINST_A_COMMIT = ("earlier", "times_faster", "accuracies")
 _BLOCK = re.compile(r"(<!-- table: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
@@ -48,7 +49,7 @@ def _runs(benchmark: str) -> str:
         if first:
             figures.append(accuracy[:, 1, 0])
         figures += [run["metrics"][name]["per_seed"] for name in ("average_accuracy", "forgetting")]
-        label = f"`{run['method']}`{_network(run['config'])}"
+        label = f"`{run['method'].rpartition(':')[2]}`{_network(run['config'])}"
         cells = (over_seeds(values) or "n/a" for values in figures)
         rows.append([label, " ".join(map(str, run["seeds"])), *cells])
     header = "Method", "Seeds", *by_domain, *first, "Mean", "Forgetting"
@@ -74,40 +75,41 @@ def _headlines() -> str:
     electricity, peers = _load("benchmarks/drift")["rows"][0], _load("benchmarks/peers")["rows"][0]
     rows = [
         [
-            "[Banking77 in 7 stages](docs/closed-form.md#results): `ranpac` on a pretrained "
-            "MiniLM, storing no example, 3 seeds",
+            "[Banking77 in 7 stages](docs/classifier-results.md#new-classes-on-a-pretrained-encoder): `ranpac` on a pretrained "
+            "MiniLM, with no replay memory. Final accuracy over 3 seeds",
             banking("ranpac"),
             f"DER++: {banking('derpp')}. A joint linear probe: {banking('joint')}",
         ],
         [
-            "[Electricity](docs/serving.md#a-drifting-table): `drift` predicts each row, and "
-            "then learns it",
+            "[Electricity](docs/classifier-results.md#a-drifting-table): `drift` predicts each row, and "
+            "then learns it. Accuracy",
             f"{electricity['drift']}%",
             f"River's ALMA: {electricity['ALMA']}% here, and 90.6% as published. The last label: "
             f"{electricity['last_label']}%",
         ],
         [
-            "[ER on 3 rotations of MNIST](docs/performance.md): the whole process",
+            "[Experience replay on 3 rotations of MNIST](docs/performance.md): time of the whole "
+            "process",
             peers["cljax"],
             f"Avalanche: {peers['peer']}",
         ],
         [
-            "[Quantile replay](docs/results.md) on rotated MNIST: all angles and an unseen one, "
-            "10 seeds",
+            "[Quantile replay](docs/results.md) on rotated MNIST: accuracy on all angles, and on "
+            "an unseen one, over 10 seeds",
             f"{quantile()} and {quantile('target_accuracy')}",
             "The paper: 87.1% and 60.1%",
         ],
         [
-            "[VC-BML on four data sets](docs/few-shot-results.md): 5-shot, from scratch, with a "
-            "reduced budget and data, 3 seeds",
+            "[VC-BML on four data sets](docs/few-shot-results.md): 5-shot accuracy from scratch, "
+            "with a reduced budget and data, over 3 seeds",
             few_shot("vcbml"),
             f"MAML: {few_shot('maml')}. DPMM: {few_shot('dpmm')}",
         ],
         [
-            "[Our `routed`](docs/own-methods.md#routed) on those four data sets, at that budget, "
-            "3 seeds",
-            few_shot("routed"),
-            f"VC-BML: {few_shot('vcbml')}",
+            "[Omniglot as a stream of 600 new classes](docs/long-streams.md#many-classes): "
+            "accuracy of `gemcl` from scratch, with 15 drawings a class, on one seed",
+            _mean("meta-continual", "gemcl"),
+            f"Prototypical networks: {_mean('meta-continual', 'protonet')}",
         ],
     ]
     return markdown(("Work", "cljax", "Beside"), rows)
@@ -135,10 +137,10 @@ def filled(text: str) -> str:
 
 
 def main() -> None:
-    for page in (ROOT / "README.md", *ROOT.glob("docs/**/*.md")):
+    for page in PAGES:
         text = filled(page.read_text("utf-8"))
         page.write_text(text, "utf-8")
-        for name in re.findall(r"\]\(([\w-]+)\.png\)", text):
+        for name in set(re.findall(r"\]\(([\w-]+)\.png\)", text)) & TARGETS.keys():
             figure = paper_figures.FIGURES[name](_entries(name))
             (page.parent / f"{name}.png").write_bytes(plots.png(figure))
 

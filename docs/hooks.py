@@ -1,16 +1,17 @@
 """A MkDocs hook. It adds the README as the home page, and a reference made from the docstrings."""
 
 import inspect
+import re
 import subprocess
 import sys
 from pathlib import Path
 
-from mkdocs.structure.files import File
+from mkdocs.structure.files import File, InclusionLevel
 
 import cljax
 
 ROOT = Path(__file__).parent.parent
-_COMMANDS = ("train --method derpp", "grid", "report", "predict", "export", "reproduce")
+_COMMANDS = ("train --method derpp", "grid", "report", "predict", "score", "export", "reproduce")
 
 
 def _documented(objects) -> str:
@@ -44,11 +45,22 @@ def _reference() -> dict[str, str]:
 def on_files(files, config):
     beside = {"index.md": ROOT / "README.md", "CHANGELOG.md": ROOT / "CHANGELOG.md"}
     top = {n: path.read_text("utf-8").replace("](docs/", "](") for n, path in beside.items()}
+    further = (ROOT / "results/README.md").read_text("utf-8")
+    top["further-results.md"] = further.replace("](../docs/", "](")
     pages = {f"reference/{name}.md": text for name, text in _reference().items()}
     config.nav.append({"Reference": list(pages)})
     for name, text in (top | pages).items():
         files.append(File.generated(config, name, content=text))
-    for path in (ROOT / "LICENSE", ROOT / "CITATION.cff", *ROOT.glob("notebooks/*.ipynb")):
+    linked = [*ROOT.glob("notebooks/*.ipynb"), *ROOT.glob("examples/*.py")]
+    for path in (ROOT / "LICENSE", ROOT / "CITATION.cff", *linked):
         name = path.relative_to(ROOT).as_posix()
-        files.append(File.generated(config, name, abs_src_path=str(path)))
+        files.append(
+            File.generated(config, name, abs_src_path=str(path), inclusion=InclusionLevel.INCLUDED)
+        )
     return files
+
+
+def on_page_markdown(markdown, **_):
+    """The repository's other files stand beside the pages on the site."""
+    markdown = markdown.replace("results/README.md", "further-results.md")
+    return re.sub(r"\]\(((?:\.\./)*)\.\./(examples/|further-results)", r"](\1\2", markdown)

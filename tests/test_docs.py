@@ -13,8 +13,9 @@ from docs import generate
 from tests.data.test_named import write_mnist
 from tests.helpers import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+every_page = pytest.mark.parametrize(
+    "page", generate.PAGES, ids=lambda page: str(page.relative_to(ROOT))
+)
 
 
 @pytest.mark.slow
@@ -51,8 +52,8 @@ def test_a_pages_examples_run_and_its_links_and_tables_are_current(page, tmp_pat
     assert generate.filled(text) == text, "run `python -m docs.generate`"
 
 
-def test_every_public_name_exists_and_is_on_the_api_page():
-    page = (ROOT / "docs/api.md").read_text("utf-8")
+def test_every_public_name_exists_and_is_in_the_manual():
+    page = "".join((ROOT / f"docs/{name}.md").read_text("utf-8") for name in ("api", "parts"))
     for name in cljax.__all__:
         found = getattr(cljax, name)
         for member in getattr(found, "__all__", [name]):

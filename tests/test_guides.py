@@ -16,7 +16,7 @@ from tests.helpers import ROOT, results
 from tests.model.weeks import read
 
 WEEKS = {"week1": ("dog", "house"), "week2": ("giraffe", "dog"), "week3": ("horse", "guitar")}
-WITHOUT_JAX = {"import json\n": "import json, sys\nsys.modules.update(cljax=None, jax=None)\n"}
+EXAMPLES = {"python examples/": f"python {ROOT}/examples/"}
 
 
 @pytest.fixture
@@ -74,7 +74,7 @@ def test_photographs(follow, data_dir, tmp_path):
         shutil.copy(path, tmp_path / "withdrawn/house")
     # Each week's files are gone before the next.
     changes = {f"--out runs/{n}\n": f"--out runs/{n} && rm -r week{n}\n" for n in (1, 2, 3)}
-    said = follow("photographs", changes | WITHOUT_JAX, optimised=False)
+    said = follow("photographs", changes | EXAMPLES, optimised=False)
     assert results(tmp_path / "runs/3")["domains"] == list(WEEKS)
     rows = read(tmp_path / "labels.csv")
     truth = np.array([Path(row["input"]).name.split("-")[0] for row in rows])
@@ -95,7 +95,7 @@ def test_texts(follow, data_dir, tmp_path):
         chosen.to_csv(tmp_path / f"{month}.csv", index=False)
     inbox = test[test.category.isin(np.ravel([*months.values()]))].groupby("category").tail(5)
     (tmp_path / "inbox.txt").write_text("\n".join(" ".join(t.split()) for t in inbox.text), "utf-8")
-    said = follow("texts", WITHOUT_JAX, optimised=False)
+    said = follow("texts", EXAMPLES, optimised=False)
     assert "'delivery'" in said[3] and "[False  True]" in said[3]
     deployed = np.array(json.loads(said[-1]))
     truth = inbox.category.replace("card_arrival", "delivery").to_numpy(str)

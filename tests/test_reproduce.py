@@ -28,6 +28,7 @@ from cljax.studies.papers.paper_figures import FIGURES
 from cljax.studies.papers.recipes import TUNING_SEED, Recipe
 from cljax.studies.papers.stream_tables import beside
 from cljax.studies.papers.targets import TARGETS, Target
+from docs import generate
 from tests.helpers import ROOT, results, toy_images, train
 
 
@@ -144,9 +145,10 @@ def commands_on(page):
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("results/runs/*.json")), ids=lambda p: p.stem)
-def test_a_stored_run_has_the_settings_that_a_command_on_its_page_gives_today(path):
+def test_a_stored_run_has_the_settings_that_a_command_on_its_page_gives_today(path, monkeypatch):
+    monkeypatch.chdir(ROOT)  # A command may name a file in examples/.
     run = json.loads(path.read_bytes())
-    pages = (page.read_text("utf-8") for page in ROOT.glob("docs/**/*.md"))
+    pages = (page.read_text("utf-8") for page in generate.PAGES)
     [page] = [text for text in pages if f"table: runs/{run['benchmark']} " in text]
     configs = [cli.parse(words)[0] for words in commands_on(page) if run["method"] in words]
     differences = [

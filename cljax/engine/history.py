@@ -54,8 +54,8 @@ class Run:
     def stage(self, index: int, step: int = 0) -> Stage:
         start, steps = self.stream.starts[index], self.stream.stages[index].steps
         index, start = index + self.before[0], start + self.before[1]
-        numbers = {"index": index, "start": start, "steps": steps, "step": step}
-        return Stage(**{name: np.int32(value) for name, value in numbers.items()})
+        own, first, length, taken = map(np.int32, (index, start, steps, step))
+        return Stage(index=own, start=first, steps=length, step=taken)
 
     def learner(self, index: int) -> Learner:
         return self.recipes[index](self.stage(index))

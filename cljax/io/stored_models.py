@@ -68,7 +68,7 @@ def write_results(folder: Path, results: Json) -> None:
 
 def _with_rows(results: Json, changed: Callable[[Any], Any]) -> Json:
     """The results with each row of their matrices changed."""
-    found = {
+    found: Json = {
         name: [[*map(changed, rows)] for rows in results[name]]
         for name in _MATRICES
         if name in results

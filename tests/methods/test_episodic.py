@@ -304,7 +304,7 @@ def test_a_domain_that_differs_in_its_labels_alone_opens_a_component():
 
 @pytest.mark.slow
 def test_the_manuals_pitman_yor_prior_has_its_closed_form_and_changes_what_opens():
-    page, names = (ROOT / "docs/extending.md").read_text("utf-8"), {}
+    page, names = (ROOT / "docs/parts.md").read_text("utf-8"), {}
     exec(re.search(r"```python\n(# pitman_yor.py.*?)```", page, re.DOTALL)[1], names)
     prior = names["pitman_yor"]
     chances = np.exp(prior(jnp.array([3.0, 1.0, 0.0]), 2.0, discount=0.5))

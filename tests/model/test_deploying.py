@@ -1,4 +1,4 @@
-"""Exports for ONNX Runtime, and the programs of docs/deploying.md, which run without cljax."""
+"""Exports for ONNX Runtime, and the example programs that run them without cljax."""
 
 import json
 import os
@@ -28,8 +28,7 @@ from tests.encoders import tiny
 from tests.helpers import ROOT, train
 from tests.model.weeks import NAMES, photographs, rows
 
-PAGE = (ROOT / "docs/deploying.md").read_text("utf-8")
-PROGRAMS = dict(re.findall(r"```python\n# (\w+)\.py\n(.*?)```", PAGE, re.DOTALL))
+PROGRAMS = {path.stem: path.read_text("utf-8") for path in ROOT.glob("examples/label_*.py")}
 Y = np.arange(36) % 3
 TEXTS = [f"where is my {name} {n}" for n, name in enumerate(NAMES[Y])]
 
@@ -39,7 +38,7 @@ def slow(*values):
 
 
 def printed(name, folder, more="", banned=("jax", "jaxlib", "cljax")):
-    """Each line that one of the page's programs prints, and then the value of `more`."""
+    """Each line that one of the programs prints, and then the value of `more`."""
     code = f"import sys\nsys.modules.update(dict.fromkeys({banned}))\n{PROGRAMS[name]}"
     code += f"print(json.dumps({more}.tolist()))" if more else ""
     said = subprocess.check_output([sys.executable, "-c", code], cwd=folder, timeout=300)

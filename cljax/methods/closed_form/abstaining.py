@@ -1,4 +1,9 @@
-"""Thresholds for saying "none of these" and "one of these", with no example withheld."""
+"""Thresholds for saying "none of these" and "one of these", with no example withheld.
+
+Novelty is half the squared distance to the nearest class's mean, and its threshold is a prediction
+limit, from the scatter and from the distances at which examples arrived. A prediction set's cut is
+the probability that the true class reaches for the chosen share of `held_out`'s examples.
+"""
 
 import math
 

@@ -2,6 +2,9 @@
 
 A full solve takes the eigenvectors of the scatter S, from which every ridge can be judged at once.
 On the host, later examples then update the inverse by Woodbury's identity, at the same lambda.
+A full solve follows once an eighth of the examples, or 1,024 of them, have come or gone, and with
+a fixed ridge once the features' variance has moved by 0.1%. After loading, the first update finds
+the inverse again by Cholesky's method.
 """
 
 from dataclasses import field, replace

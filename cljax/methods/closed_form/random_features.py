@@ -25,13 +25,15 @@ def ranpac(
 
     With `balance`, these scores are blended with the product of h and each class's mean, both
     whitened, and the means at one length. That is our addition, and it matters with few examples.
+    It fades once a class has 200.
 
     The paper has 10,000 features and no intercept, and at each stage's end tries every power of ten
     on a fifth of that stage. Here generalised cross-validation chooses the ridge from the sums, so
     no boundary is needed and nothing is held out. `ranpac_adapted` is the paper's full form.
 
     If `Batch.y` is a matrix of indicators [N, C], each label gets a regression and a threshold of
-    its own, and is present where its output is above 0.
+    its own, and is present where its output is above 0. The threshold is half the square root of
+    the mean score that new examples with the label would get.
 
     Args:
         classes: The number of classes.

@@ -39,6 +39,10 @@ def routed(
 
     L_z is the mean loss on the support set, when each example in turn is left out and classified
     by its cosines to the prototypes of the others. Training descends that loss on whole episodes.
+    A component's model of its inputs is `input_model`'s Gaussian. The Bayes factor that the latest
+    episodes have a mean of their own must beat the CRP's odds for one to open. With no room, the
+    nearest takes the new domain, and `info["mixture_full"]` says so.
+
     It is cljax's own method, and has no paper. The other arguments are `maml`'s.
 
     Args:

@@ -62,7 +62,7 @@ def from_linen(module: nn.Module, *, head: tuple[str, ...] | None = None) -> Mod
 
     def calls(*args: Any, **kwargs: Any) -> tuple[list[tuple[nn.Module, Array]], Tree]:
         """Each dense layer and the head, with its input."""
-        found = []
+        found: list[tuple[nn.Module, Array]] = []
 
         def watch(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
             if context.method_name == "__call__":
