@@ -208,7 +208,8 @@ class Stage:
         steps: The stage's length in steps.
         step: The steps taken in it so far.
         count: The number of stages, with those of earlier runs. Unlike the others it is never
-            traced, so it can decide an array's shape.
+            traced, so it can decide an array's shape. For a model that is given a few rows at a
+            time, it is a bound that doubles when it is reached.
     """
 
     index: Any

@@ -75,14 +75,14 @@ def _headlines() -> str:
     electricity, peers = _load("benchmarks/drift")["rows"][0], _load("benchmarks/peers")["rows"][0]
     rows = [
         [
-            "[Banking77 in 7 stages](docs/classifier-results.md#new-classes-on-a-pretrained-encoder): `ranpac` on a pretrained "
+            "[Banking77 in 7 stages](docs/classifier-results.md): `ranpac` on a pretrained "
             "MiniLM, with no replay memory. Final accuracy over 3 seeds",
             banking("ranpac"),
             f"DER++: {banking('derpp')}. A joint linear probe: {banking('joint')}",
         ],
         [
-            "[Electricity](docs/classifier-results.md#a-drifting-table): `drift` predicts each row, and "
-            "then learns it. Accuracy",
+            "[Electricity](docs/classifier-results.md#a-drifting-table): `drift` predicts each "
+            "row, and then learns it. Accuracy",
             f"{electricity['drift']}%",
             f"River's ALMA: {electricity['ALMA']}% here, and 90.6% as published. The last label: "
             f"{electricity['last_label']}%",

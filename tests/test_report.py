@@ -123,7 +123,8 @@ def test_unlike_runs_get_a_warning(home, tmp_path, capsys, change, warning, monk
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda r: r.update(format=2), "upgrade cljax"),
+        (lambda r: r.update(format=3), "upgrade cljax"),
+        (lambda r: r.update(format=2), "is damaged"),
         (lambda r: r.pop("metrics"), "lacks metrics"),
         (lambda r: r["accuracy"].pop(), "damaged"),
         (lambda r: r.update(score=r["accuracy"], score_name="error"), "report them apart"),

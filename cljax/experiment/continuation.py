@@ -71,6 +71,7 @@ def going_on(
         parent=config.parent | {"stages": first.stages, "steps": first.steps},
         spare_inputs=room.spare_inputs,
         spare_outputs=room.spare_outputs,
+        stage_count=room.stage_count,
     )
     return config, datasets, models, tests.beside(datasets)
 

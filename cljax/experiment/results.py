@@ -181,12 +181,14 @@ def problem_of(config: Spec, schema: Schema) -> dict[str, Any]:
         is_scaled = not schema.running and (units.centre.any() or (units.scale != 1).any())
         found[name] = [units.centre.tolist(), units.scale.tolist()] if is_scaled else None
     room = {"spare_inputs": config.spare_inputs, "spare_outputs": config.spare_outputs}
+    room["stage_count"] = config.stage_count
     return found | room | {"outputs": outputs_of(config, schema)}
 
 
 def results_of(config: Config, stream: Stream, records: Sequence[Record]) -> dict[str, Any]:
     schema = schema_of(stream.numbering.datasets[0])
     score = score_of(config, schema)
+    config = config.with_stages(config.parent.get("stages", 0) + len(stream.stages))
     references = _references(stream, score) if config.ordered else {}
     by_seed = [metrics_of(record, stream, score) | references for record in records]
     results = {

@@ -100,8 +100,9 @@ def header_of_run(results: Json, seed: int) -> Json:
     spec = {"method": results["method"], "settings": results["config"], **room}
     before = results.get("parent", {})
     stages = before.get("stages", 0) + own_stages(results)
+    spec["stage_count"] = results["problem"].get("stage_count", stages)
     return {
-        "spec": spec | {"fitted": results.get("fitted", []), "stage_count": stages},
+        "spec": spec | {"fitted": results.get("fitted", [])},
         "schema": results["schema"],
         "seed": seed,
         "stages": stages,

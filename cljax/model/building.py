@@ -99,7 +99,7 @@ def run_of(
                 "give one value, or one for each stage"
             )
     schema = schema_of(stream.numbering.datasets[0])
-    spec = replace(spec, stage_count=before[0] + stages)
+    spec = spec.with_stages(before[0] + stages)
     every_stage = every_stage or stream.test_on == "current"  # Its last test alone says little.
     is_staged = any(isinstance(value, list) for value in spec.settings.values())
     recipes = [

@@ -7,9 +7,10 @@ import jax
 import numpy as np
 from jax.nn import softmax
 
-from cljax import frozen
+from cljax import frozen, plugins
 from cljax.checks import InputError
 from cljax.data import Schema
+from cljax.methods.registry import method_named
 from cljax.model import building
 from cljax.model.spec import Spec
 from cljax.types import State
@@ -62,6 +63,17 @@ def grown(
             f"({cause}): {remedy}, or train again on all the data"
         ) from error
     return later, found
+
+
+def with_next_stage(
+    spec: S, schema: Schema, state: State, seed: int, stages: int
+) -> tuple[S, State]:
+    """Rows may come any number of times, so a method that counts stages gets room by doubling."""
+    is_told = spec.code and plugins.takes(method_named(spec.method).load(), "stage")
+    if stages < spec.stage_count or not is_told:
+        return spec, state
+    later = spec.with_stages(2 * stages)
+    return later, building.piecemeal(later, schema, seed).grow(state, initial(later, schema, seed))
 
 
 def _room_for(count: int) -> int:

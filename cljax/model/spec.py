@@ -28,7 +28,7 @@ class Spec:
         fitted: The settings that were chosen from the data.
         spare_inputs, spare_outputs: The state's room for features and classes that are yet to
             come, so that not every new one compiles the learner again.
-        stage_count: The stages of its runs so far, for which a user's method may keep room.
+        stage_count: The stages that it has taken or is to take, for which a method may keep room.
     """
 
     method: str
@@ -105,6 +105,10 @@ class Spec:
     def of_kind(self, kind: Kind) -> Values:
         """The general settings of any of these kinds."""
         return {name: self.general(name) for name in named(kind, self.family)}
+
+    def with_stages(self, count: int) -> Self:
+        """With room for at least so many stages."""
+        return replace(self, stage_count=max(self.stage_count, count))
 
     def with_settings(self, values: Values) -> Self:
         return replace(self, settings=self.settings | values)

@@ -205,7 +205,7 @@ class Trained(Snapshot):
         model = replace(
             model,
             state=packing.to_host(result.state) if model.in_numpy else result.state,
-            spec=replace(model.spec, stage_count=model.stages + len(stream.stages)),
+            spec=model.spec.with_stages(model.stages + len(stream.stages)),
             ledger=model.ledger.with_stream(model.spec, stream),
             seed=seed,
             solved=True,
@@ -396,6 +396,11 @@ class Trained(Snapshot):
 
     def _learnt(self, rows: Examples, distinct: Examples | None = None) -> "Trained":
         """The model after one stage on `rows`, which are given to its learner as `distinct`."""
+        spec, state = growth.with_next_stage(
+            self.spec, self.schema, self.state, self.seed, self.stages
+        )
+        if spec is not self.spec:
+            return replace(self, spec=spec, state=state)._learnt(rows, distinct)
         driver, epochs = self._driver, self.spec.general("epochs")
         shuffle = self.spec.needs.optimizer and (epochs > 1 or not self.spec.ordered)
         batch, position = (distinct or rows).batch(self.schema), (self.stages, self.steps)

@@ -35,6 +35,17 @@ def shrunk(model, optimizer, *, shrink=0.0):
 def meta(model, optimizer):
     return cljax.anil(model, optimizer)
 
+def counting(model, optimizer, *, stage):
+    import jax.numpy as jnp
+    plain = cljax.sgd(model, optimizer)
+    return replace(
+        plain,
+        init=lambda *given: replace(plain.init(*given), extras=jnp.zeros(stage.count)),
+        end_stage=lambda key, state, sample: (
+            replace(state, extras=state.extras.at[stage.index].set(stage.index + 1)), {}
+        ),
+    )
+
 def silent(model, optimizer):
     return replace(cljax.sgd(model, optimizer), step=lambda key, state, batch: (state, {}))
 
@@ -226,3 +237,20 @@ def test_bad_input_gets_one_line_and_leaves_nothing(home, flags, message, capsys
     assert train(home / "nothing", *flags.split()) == 2
     error = capsys.readouterr().err
     assert message in error and error.count("\n") == 1 and not (home / "nothing").exists()
+
+
+def test_a_method_is_told_its_stage_and_has_room_however_it_goes_on(tmp_path):
+    (tmp_path / "mine.py").write_text(PLUGINS, "utf-8")
+    y = np.arange(80) % 2
+    np.savez(tmp_path / "rows.npz", x=np.eye(2)[y] + 0.5, y=y)
+    flags = "--method", f"{tmp_path}/mine.py:counting", "--data", tmp_path / "rows.npz"
+    flags += "--epochs", 1
+    assert train(tmp_path / "1", *flags, "--scenario", "splits", "--stages", 2) == 0
+    model = cljax.load_run(tmp_path / "1", allow_import=True)
+    assert model.state.extras.tolist() == [1, 2]
+    for _ in range(3):
+        model = model.learn(np.eye(2), [0, 1])
+    model.save(tmp_path / "model.npz")
+    assert train(tmp_path / "2", *flags, "--from", tmp_path / "model.npz") == 0
+    last = cljax.load_run(tmp_path / "2", allow_import=True)
+    assert last.state.extras.tolist() == [1, 2, 3, 4, 5, 6, 0, 0]

@@ -39,8 +39,9 @@ def stage(learner, state, batch, steps):
 
 @pytest.mark.parametrize("name", TRAINED)
 def test_a_stream_method_grows_from_three_classes_to_five(name):
+    network = cljax.networks.mlp if name == "redo" else linear  # It needs hidden units.
     small, large = (
-        METHODS[name].load()(linear(n), optax.sgd(0.1), **settings_for(name)) for n in (3, 5)
+        METHODS[name].load()(network(n), optax.sgd(0.1), **settings_for(name)) for n in (3, 5)
     )
     old, new = points([0, 1, 2] * 2), points([3, 4] * 3)
 

@@ -30,6 +30,10 @@ class Net(nnx.Module):
         )
 
 
+def two_layers(rngs):
+    return nnx.Sequential(nnx.Linear(4, 5, rngs=rngs), nnx.relu, nnx.Linear(5, 3, rngs=rngs))
+
+
 X = batch(0).x
 MODEL = networks.as_model(Net, X)
 
@@ -77,7 +81,8 @@ def test_every_method_traces_with_an_nnx_module_and_a_chained_optimiser(name):
     optimizer = optax.chain(
         optax.clip_by_global_norm(1), optax.adamw(optax.linear_schedule(1, 0, 9))
     )
-    learner = METHODS[name].load()(MODEL, optimizer, **settings_for(name))
+    model = networks.as_model(two_layers, X) if name == "redo" else MODEL  # It needs hidden units.
+    learner = METHODS[name].load()(model, optimizer, **settings_for(name))
     data = batch(0) if METHODS[name].family == "stream" else episodes(0)
 
     def stage(key):
@@ -92,3 +97,12 @@ def test_an_nnx_convolution_is_steered_too():
     forward = jax.jit(lambda x: MODEL.apply(KEY, *MODEL.init(KEY, x), x, mode=TRAIN))
     text = forward.trace(X).lower(lowering_platforms=("cpu",)).as_text()
     assert "stablehlo.convolution" not in text
+
+
+def test_redo_finds_the_dormant_units_of_an_nnx_module():
+    learner = cljax.redo(networks.as_model(two_layers, X), optax.adam(1e-3), period=1)
+    state = jax.tree.map(np.array, learner.init(KEY, batch(0)))
+    state.params["layers"][0]["bias"][:] = 9, 9, -99, 9, 9
+    layers = jax.jit(learner.step)(KEY, state, batch(0))[0].params["layers"]
+    assert layers[2]["kernel"].any(1).tolist() == [True, True, False, True, True]
+    assert layers[0]["bias"][2] == 0

@@ -1,5 +1,7 @@
 """What a user's module chooses for itself is left alone, in Linen and in NNX."""
 
+from dataclasses import replace
+
 import chex
 import flax.linen as nn
 import jax
@@ -133,6 +135,14 @@ def test_every_method_gives_a_models_apply_its_mode_and_mask(name):
         return {"head": {"kernel": LINEAR.init(key, x)[0]}}, {}
 
     model = cljax.Model(init=init, apply=apply, features=features, head=("head",))
+    if name == "redo":  # It needs hidden units.
+        model = networks.mlp(3)
+
+        def checked(*arguments, inner=model.dense_inputs, **options):
+            features(*arguments, **options)
+            return inner(*arguments, **options)
+
+        model = replace(model, dense_inputs=checked)
     learner = METHODS[name].load()(model, optax.sgd(0.1), **settings_for(name))
     episodic = METHODS[name].family == "episodic"
     data = episodes(0) if episodic else batch(0)

@@ -64,8 +64,8 @@ def oml(
         return head - inner_rate * is_real * jnp.outer(x, error), None
 
     def classify(key: Key, state: State, support: Batch, features: Tree, training: bool) -> Array:
-        layer = state.params["own"]
-        known, asked = (jax.nn.relu(x @ layer["kernel"] + layer["bias"][None]) for x in features)
+        kernel, bias = state.params["own"]["kernel"], state.params["own"]["bias"][None]
+        known, asked = (jax.nn.relu(exact_product(x, kernel) + bias) for x in features)
         width = parts.zero_outputs(model, state, support.x).shape[1]
         head = jnp.zeros((representation, width if training else ways or width))
         head, _ = jax.lax.scan(learn, head, (known, support.y, support.mask))

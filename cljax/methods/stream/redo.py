@@ -79,7 +79,8 @@ def _dormant_weights(
     """The arrays that lead into dormant units and out of them, with masks of those entries."""
     layers: Tree = []
     if model.dense_inputs:
-        layers, _ = model.dense_inputs(key, state.params, state.model_state, batch.x, mode=EVALUATE)
+        weights = state.params, state.model_state
+        layers, _ = model.dense_inputs(key, *weights, batch.x, mode=EVALUATE, mask=batch.mask)
     incoming, outgoing = [], []
     for (before, _), (after, units) in itertools.pairwise(layers):
         kernel = parts.head_of(replace(model, head=before), state.params, "redo")["kernel"]
