@@ -92,14 +92,20 @@ def by_stage(results: dict[str, Any]) -> dict[str, np.ndarray]:
 
 
 def curves_by_stage(runs: dict[str, dict[str, np.ndarray]]) -> Figure:
-    """A panel for each label of `by_stage`, with a line for each of some named runs."""
+    """A panel for each label of `by_stage`, with a line for each of some named runs.
+
+    Long runs are drawn as means over equal stretches, so that their lines stay apart.
+    """
     labels = list(dict.fromkeys(label for run in runs.values() for label in run))
     figure = Figure(figsize=(3.6 * len(labels) + 1, 3.2), layout="constrained")
     for axes, label in zip(figure.subplots(1, len(labels), squeeze=False)[0], labels, strict=True):
         for index, (name, run) in enumerate(runs.items()):
             if label in run:
-                stages, shown = np.arange(1, run[label].shape[1] + 1), label == next(iter(run))
-                band(axes, stages, run[label], f"C{index}", name if shown else "")
+                count, shown = run[label].shape[1], label == next(iter(run))
+                parts = np.array_split(np.arange(count), min(count, MOST_MARKED))
+                stages = np.array([part.mean() + 1 for part in parts])
+                values = np.stack([run[label][:, part].mean(1) for part in parts], axis=1)
+                band(axes, stages, values, f"C{index}", name if shown else "")
         axes.set(xlabel="stages finished", ylabel=label)
     return with_legend(figure)
 

@@ -43,7 +43,7 @@ CHANNELS = {
     "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
 }
 """The means and deviations that --normalize names."""
-_NETWORKS = one_of(*DENSE, "conv4", "resnet12", *INITIALISED)
+_NETWORKS = one_of(*DENSE, "conv3", "conv4", "resnet12", *INITIALISED)
 _OPTIMIZERS = _or_own("sgd", "adam", "adamw", "muon")
 _ERRORS = _or_own("auto", "squared_error", "absolute_error")
 _OWN_MODEL = Rule(str, "package.module:factory", lambda v: not v or plugins.is_reference(v))

@@ -1,4 +1,4 @@
-"""Conv4, the network of few-shot learning, arranged to move little memory.
+"""Conv4, the network of few-shot learning, and a shorter one, arranged to move little memory.
 
 A block equals convolution, batch norm, ReLU and 2x2 max-pooling. Batch norm and ReLU are
 monotonic, so the block pools first and applies them to a quarter of the values.
@@ -44,25 +44,51 @@ def conv4(
         >>> jax.eval_shape(model.init, jax.random.key(0), x)[0]["head"]["kernel"].shape
         (64, 5)
     """
-    return from_linen(_Conv4(outputs, width, dtype), head=("head",))
+    return from_linen(_Convolutional(outputs, (width,) * 4, 0, dtype), head=("head",))
 
 
-class _Conv4(nn.Module):
+@checked
+def conv3(
+    outputs: int, *, width: Count = 64, dtype: Literal["float32", "bfloat16"] = "float32"
+) -> Model:
+    """Three of `conv4`'s blocks and a linear embedding, for telling many classes apart.
+
+    On 28x28 images `conv4` pools all of an image into one place, and its features are never
+    negative. This keeps 3x3 places, and maps them to twice `width` features. Its first two blocks
+    are half as wide as the last, so it costs about a third as much.
+
+    Examples:
+        >>> import jax, numpy as np
+        >>> model, x = conv3(5), np.zeros((1, 28, 28, 1), "uint8")
+        >>> jax.eval_shape(model.init, jax.random.key(0), x)[0]["head"]["kernel"].shape
+        (128, 5)
+    """
+    widths = (-(-width // 2), -(-width // 2), width)
+    return from_linen(_Convolutional(outputs, widths, 2 * width, dtype), head=("head",))
+
+
+class _Convolutional(nn.Module):
     outputs: int
-    width: int
+    widths: tuple[int, ...]
+    embedding: int
     dtype: str
 
     @nn.compact
     def __call__(self, x: Array, *, mode: Mode, mask: Array | None) -> Array:
-        if x.ndim != 4 or min(x.shape[1:3]) < 16:
-            raise InputError(f"Conv4 needs images [N, H, W, C] of at least 16x16, not {x.shape}")
+        name, side = f"Conv{len(self.widths)}", 2 ** len(self.widths)
+        if x.ndim != 4 or min(x.shape[1:3]) < side:
+            raise InputError(
+                f"{name} needs images [N, H, W, C] of at least {side}x{side}, not {x.shape}"
+            )
         rows = jnp.ones(len(x)) if mask is None else mask.astype(jnp.float32)
         rows = rows / jnp.maximum(rows.sum(), 1)
         x = x.astype(self.dtype)
-        for index in range(4):
-            x = _Block(self.width, index == 0, name=f"block{index}")(x, rows, mode)
-        head = nn.Dense(self.outputs, kernel_init=nn.initializers.zeros, name="head")
-        return head(x.reshape(len(x), -1))
+        for index, width in enumerate(self.widths):
+            x = _Block(width, index == 0, name=f"block{index}")(x, rows, mode)
+        x = x.reshape(len(x), -1)
+        if self.embedding:
+            x = nn.Dense(self.embedding, use_bias=False, dtype=self.dtype, name="embedding")(x)
+        return nn.Dense(self.outputs, kernel_init=nn.initializers.zeros, name="head")(x)
 
 
 class _Block(nn.Module):

@@ -409,7 +409,7 @@ TARGETS = {
         long_streams.meta_continual,
         _by_method(
             _meta_continual("gemcl", 600, prior_variance=(1.0, 10.0)),
-            _meta_continual("protonet", 600, scale=(0.1, 0.3)),
+            _meta_continual("protonet", 600, scale=(0.03, 0.1)),
             _meta_continual("oml", 900, inner_rate=(0.001, 0.01)),
         ),
     ),
