@@ -360,7 +360,8 @@ BENCHMARKS = {
             "running_statistics": True,
             "transductive": False,
         },
-        budgets={"smoke": {"ways": 10, "test_ways": 20}},
+        methods={"gemcl": {"prior_variance": 1.0}},
+        budgets={"smoke": {"ways": 10, "test_ways": 20}, "long": {"episodes": 5000}},
     ),
     "sinusoid": Benchmark(
         family="episodic",

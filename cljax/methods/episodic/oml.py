@@ -15,7 +15,7 @@ def oml(
     model: Model,
     optimizer: parts.Optimizer,
     *,
-    inner_rate: Positive = 0.03,
+    inner_rate: Positive = 0.001,
     representation: Count = 2304,
     running_statistics: bool = True,
     chunk_size: ChunkSize = 0,

@@ -227,6 +227,8 @@ def _plastic(method: str, **grid: tuple[float, ...]) -> Recipe:
     return Recipe(method, "plasticity-mnist", 2, 120, given, dict(grid))
 
 
+_GEMCL = _meta_continual("gemcl", 500, prior_variance=(1.0, 10.0))
+
 TARGETS = {
     "quantile-table-1": Target(
         "seven methods, and quantile replay as printed, by four held-out angles",
@@ -407,11 +409,12 @@ TARGETS = {
     "meta-continual": Target(
         "Omniglot as a stream of up to 600 classes",
         long_streams.meta_continual,
-        _by_method(
-            _meta_continual("gemcl", 600, prior_variance=(1.0, 10.0)),
-            _meta_continual("protonet", 600, scale=(0.03, 0.1)),
-            _meta_continual("oml", 900, inner_rate=(0.001, 0.01)),
-        ),
+        {
+            "gemcl --budget long": replace(_like(_GEMCL), budget="long", seconds=1200),
+            "gemcl": _GEMCL,
+            "protonet": _meta_continual("protonet", 500, scale=(0.03, 0.1)),
+            "oml": _meta_continual("oml", 900, inner_rate=(0.001, 0.01)),
+        },
     ),
     "plasticity": Target(
         "online accuracy over 500 permutations, with three remedies",
