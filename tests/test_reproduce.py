@@ -278,3 +278,11 @@ def test_episodic_recipes_share_one_tuning_and_fill_every_view(tmp_path, monkeyp
             assert plots.png(FIGURES[name](stored)).startswith(b"\x89PNG")
     assert "| 70.00 ± 5.00 |" in shown["vcbml-table-1"] and "| 79.37 |" in shown["vcbml-table-1"]
     assert shown["vcbml-figure-4"].endswith("| 90.0% | 20.0% | 0.0% | 10.0% | 90.0% |")
+
+
+def test_the_curve_of_a_stored_entry_runs_from_few_classes_to_many():
+    stored = TARGETS["meta-continual"].stored(ROOT / "results/reproduce", "cpu")
+    (line,) = FIGURES["meta-continual"]({"oml": stored["oml"]}).axes[0].get_lines()
+    by_ways = stored["oml"]["seeds"]["0"]["by_ways"]
+    expected = [(ways, 100 * by_ways[str(ways)]) for ways in (10, 50, 100, 200, 400, 600)]
+    np.testing.assert_allclose(line.get_xydata(), expected)

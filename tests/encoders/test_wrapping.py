@@ -88,7 +88,11 @@ def test_an_example_learns_reloads_and_goes_on(bert, weeks, tmp_path, name):
     flags += "--encoder", bert.name, "--max-tokens", 8, "--batch-size", 16
     assert train(tmp_path / "1", *code, *flags, "--data", weeks[0]) == 0
     found, arrays = results(tmp_path / "1"), saved(tmp_path / "1")[1]
-    assert found["accuracy"][0][1][0] > 0.9 and found["accuracy"][0][2][1] > 0.5
+    assert found["accuracy"][0][1][0] > 0.9
+    if name == "plain_lora":  # Nothing in it keeps one stage's classes apart from another's.
+        assert found["metrics"]["task_incremental_accuracy"]["mean"] > 0.9
+    else:
+        assert found["accuracy"][0][2][1] > 0.5
     assert found["frozen"][0]["name"] == bert.name and not any("words" in key for key in arrays)
     model, table = cljax.load_run(tmp_path / "1", allow_import=True), pd.read_csv(weeks[0])
     assert np.mean(model.predict(list(table.text)).values == table.label) > 0.45

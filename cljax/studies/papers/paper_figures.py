@@ -73,9 +73,10 @@ def classes_figure(entries: Entries) -> Figure:
     by_count, by_place = figure.subplots(1, 2, sharey=True)
     for index, (method, entry) in enumerate(entries.items()):
         if curves := long_streams.of_seeds(entry, "by_ways"):
-            values, most = 100 * np.array([[*c.values()] for c in curves]), int([*curves[0]][-1])
-            band(by_count, np.array([*curves[0]], int), values, f"C{index}", method, "o-")
-            middles = (np.arange(20) + 0.5) * most / 20
+            counts = np.array(sorted(map(int, curves[0])))
+            values = 100 * np.array([[curve[str(count)] for count in counts] for curve in curves])
+            band(by_count, counts, values, f"C{index}", method, "o-")
+            middles = (np.arange(20) + 0.5) * counts[-1] / 20
             band(by_place, middles, 100 * long_streams.by_place(entry, 20), f"C{index}")
     by_count.set(xlabel="classes learnt", ylabel="test accuracy (%)", ylim=(0, 100))
     by_place.set(xlabel="a class's place in the longest stream")
