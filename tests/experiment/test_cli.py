@@ -171,7 +171,9 @@ def test_real_mnist_benchmarks_learn(data_dir, tmp_path, benchmark):
     flags = ("--method", "er", "--benchmark", benchmark, "--budget", "smoke")
     flags += ("--batch-size", 10 if benchmark == "split-mnist" else 32)
     assert train(tmp_path, *flags, "--data-dir", data_dir) == 0
-    assert results(tmp_path)["metrics"]["average_accuracy"]["mean"] > 0.4
+    found = results(tmp_path)
+    metric = "learning_accuracy" if found["config"]["test_on"] == "current" else "average_accuracy"
+    assert found["metrics"][metric]["mean"] > 0.4
 
 
 @pytest.mark.slow
