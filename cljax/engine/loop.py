@@ -380,8 +380,8 @@ def _judge_of(run: Run, layout: Layout) -> Judge:
     trained = run.stream.stages[0].allowed
     ways = len(trained) if run.stream.episodic and trained is not None else 0
     repeating = run.online and any(feed.steps > feed.epoch_steps for feed in run.stream.stages)
-    judge = Judge(**tables, score=run.score, ways=ways, repeating=repeating)
-    return replace(judge, episode_devices=layout.episode_devices)
+    devices = layout.episode_devices
+    return Judge(**tables, score=run.score, ways=ways, repeating=repeating, episode_devices=devices)
 
 
 def _form(recipe: Tree) -> Any:

@@ -65,14 +65,8 @@ def going_on(
     datasets = first.read(config, config.sources, options.data_dir, **reading)
     config = staging.fitted(config, datasets, is_first=False)
     models = {seed: model.going_on(config, datasets) for seed, model in models.items()}
-    room = models[config.seeds[0]].spec
-    config = replace(
-        config,
-        parent=config.parent | {"stages": first.stages, "steps": first.steps},
-        spare_inputs=room.spare_inputs,
-        spare_outputs=room.spare_outputs,
-        stage_count=room.stage_count,
-    )
+    parent = config.parent | {"stages": first.stages, "steps": first.steps}
+    config = replace(config, parent=parent, **models[config.seeds[0]].spec.room)
     return config, datasets, models, tests.beside(datasets)
 
 

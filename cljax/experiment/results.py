@@ -180,9 +180,7 @@ def problem_of(config: Spec, schema: Schema) -> dict[str, Any]:
     for name, units in (("input_scaling", schema.units), ("target_scaling", schema.target_units)):
         is_scaled = not schema.running and (units.centre.any() or (units.scale != 1).any())
         found[name] = [units.centre.tolist(), units.scale.tolist()] if is_scaled else None
-    room = {"spare_inputs": config.spare_inputs, "spare_outputs": config.spare_outputs}
-    room["stage_count"] = config.stage_count
-    return found | room | {"outputs": outputs_of(config, schema)}
+    return found | config.room | {"outputs": outputs_of(config, schema)}
 
 
 def results_of(config: Config, stream: Stream, records: Sequence[Record]) -> dict[str, Any]:

@@ -79,6 +79,12 @@ class Spec:
         return _code_in(self.method, self.settings)
 
     @property
+    def room(self) -> dict[str, Any]:
+        """The fields that say how much room the state keeps."""
+        names = "spare_inputs", "spare_outputs", "stage_count"
+        return {name: getattr(self, name) for name in names}
+
+    @property
     def tunes_encoder(self) -> bool:
         """Whether the encoder is part of the network, whose inputs are then tokens or pixels."""
         if own := self.general("model"):

@@ -290,9 +290,7 @@ class Trained(Snapshot):
     def with_spec(self, spec: Spec) -> "Trained":
         """The same state under other settings, such as a new rate, unless it would not fit them."""
         self.spec.check_continues_as(spec)
-        room = {"spare_inputs": self.spec.spare_inputs, "spare_outputs": self.spec.spare_outputs}
-        room["stage_count"] = self.spec.stage_count
-        own = Spec(method=spec.method, settings=spec.settings, fitted=spec.fitted, **room)
+        own = Spec(method=spec.method, settings=spec.settings, fitted=spec.fitted, **self.spec.room)
         changed = [name for name, old in self.spec.settings.items() if spec.settings[name] != old]
         if changed and self._shapes(own) != self._shapes(self.spec):
             cause = next(
